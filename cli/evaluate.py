@@ -12,9 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a bundled model's name, or a model folder")
     parser.add_argument("data", metavar="DATA", type=Path, help="laid out as for training")
     parser.add_argument("--up", type=str.lower, choices=["x", "y", "z"], help="the files' up axis")
-    parser.add_argument(
-        "--label-field", metavar="NAME", default="label", help="the labels' property in the files"
-    )
+    parser.add_argument("--label-field", metavar="NAME", help="the labels' property in the files")
     parser.add_argument("--json", action="store_true", help="print JSON, with a confusion matrix")
     add_runtime_arguments(parser)
 

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="a folder for each class, or files with a label on each vertex or face",
     )
-    parser.add_argument("--network", default="ptv1", choices=["ptv1"])
+    parser.add_argument("--network", choices=["ptv1", "ptv2", "ptv3", "pct", "tritrans"])
     parser.add_argument(
         "--output",
         metavar="DIR",

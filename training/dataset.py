@@ -1,20 +1,22 @@
 """Labelled data on disk: class folders, or files that carry a label for each vertex or face."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
-from ..geometry import InputError, Shape
+from ..geometry import InputError, Shape, read
 from ..geometry.files import shape_files
+from ..geometry.samples import On
 from ..models.networks import Task
-
-CLASSES_FILE = "classes.txt"
+from .legend import CLASSES_FILE, Legend, class_lines, read_legend
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,16 @@ class Example:
 
     path: Path
     class_ids: range
+    legend: Legend | None = field(default=None, compare=False)
+
+
+class Labelled(NamedTuple):
+    """A file as read. `labels` are class ids, or -1; where `on` is None, the one of the shape."""
+
+    example: Example
+    shape: Shape
+    on: On | None
+    labels: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,35 @@ class Dataset:
     label_field: str = "label"
     grouped: bool = False
 
+    def read_each(self, use: Callable[[Labelled], object], title: str = "Reading") -> None:
+        """Hand each file to `use`, with a progress bar. An input error names its file."""
+        for example in tqdm(self.examples, title, unit="file", leave=False, disable=None):
+            with naming(example.path):
+                use(self._read(example))
+
+    def _read(self, example: Example) -> Labelled:
+        shape = read(example.path)
+        if example.legend is None:
+            return Labelled(example, shape, None, np.array(example.class_ids))
+        for on in ("faces", "points"):
+            fields = shape.face_fields if on == "faces" else shape.fields
+            for name, values in fields.items():
+                if name.lower() == self.label_field.lower():
+                    places = example.legend.positions(_whole_numbers(name, values))
+                    ids = np.where(places < 0, -1, places + example.class_ids.start)
+                    return Labelled(example, shape, on, ids)
+        raise InputError("missing_feature", f"no vertex or face property {self.label_field!r}")
+
+    def split_by_name(self, patterns: tuple[str, ...]) -> tuple["Dataset", "Dataset"]:
+        """Training files, and those whose paths end as one of the patterns does."""
+        paths = [example.path.as_posix() for example in self.examples]
+        held_out = {
+            example
+            for example, path in zip(self.examples, paths, strict=True)
+            if any(fnmatch(path, f"*/{pattern}") for pattern in patterns)
+        }
+        return self._apart(held_out)
+
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """Training and validation files; each class or group gives up the same share."""
         kinds: dict[range, list[Example]] = defaultdict(list)
@@ -45,33 +86,20 @@ class Dataset:
         for kind in kinds.values():
             count = min(max(round(share * len(kind)), 1), len(kind) - 1)
             held_out.update(kind[at] for at in random.permutation(len(kind))[:count])
+        return self._apart(held_out)
+
+    def _apart(self, held_out: set[Example]) -> tuple["Dataset", "Dataset"]:
         return (
             replace(self, examples=tuple(e for e in self.examples if e not in held_out)),
             replace(self, examples=tuple(e for e in self.examples if e in held_out)),
         )
 
-    def part_labels(
-        self, example: Example, shape: Shape
-    ) -> tuple[Literal["points", "faces"], NDArray[np.int64]]:
-        """Where a file's labels are, and their class ids. A negative label is -1: not labelled."""
-        for on in ("faces", "points"):
-            fields = shape.face_fields if on == "faces" else shape.fields
-            for name, values in fields.items():
-                if name.lower() == self.label_field.lower():
-                    return on, _class_ids(name, values, example.class_ids)
-        raise InputError("missing_feature", f"no vertex or face property {self.label_field!r}")
 
-
-def _class_ids(name: str, values: NDArray[np.generic], class_ids: range) -> NDArray[np.int64]:
+def _whole_numbers(name: str, values: NDArray[np.generic]) -> NDArray[np.int64]:
     numbers = values.astype(np.float64)
-    wrong = ~np.isfinite(numbers) | (numbers >= len(class_ids)) | (numbers != np.floor(numbers))
-    if values.ndim != 1 or wrong.any():
-        raise InputError(
-            "bad_row",
-            f"{name} holds {values[wrong.argmax()] if values.ndim == 1 else 'lists'}, but "
-            f"{CLASSES_FILE} names the labels 0 to {len(class_ids) - 1}",
-        )
-    return np.where(numbers < 0, -1, numbers + class_ids.start).astype(np.int64)
+    if values.ndim != 1 or not (np.isfinite(numbers) & (numbers == np.floor(numbers))).all():
+        raise InputError("bad_row", f"{name} must hold one whole number a row")
+    return numbers.astype(np.int64)
 
 
 @contextmanager
@@ -83,34 +111,28 @@ def naming(path: Path) -> Iterator[None]:
         raise type(error)(error.cause, f"{path}: {error}") from None
 
 
-def _class_names(path: Path) -> list[str]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError("bad_parameter", f"{path} is not UTF-8 text") from None
-    names = [line.strip() for line in lines if line.strip()]
-    if not names or len(set(names)) != len(names):
-        raise InputError("bad_parameter", f"{path} must name each class once, one a line")
-    return names
-
-
-def _part_sets(sets: dict[str, Path], label_field: str) -> Dataset:
+def _part_sets(
+    sets: dict[str, Path], label_field: str | None, given: Legend | None, ignore: tuple[int, ...]
+) -> Dataset:
     classes: list[str] = []
     examples: list[Example] = []
     for prefix, folder in sets.items():
-        if not (folder / CLASSES_FILE).is_file():
-            raise InputError(
-                "bad_parameter",
-                f"{folder} needs a {CLASSES_FILE} that names label 0 on its first line, and so on",
-            )
-        names = _class_names(folder / CLASSES_FILE)
-        class_ids = range(len(classes), len(classes) + len(names))
-        classes += [prefix + name for name in names]
-        examples += [Example(path, class_ids) for path in shape_files(folder)]
-    return Dataset("segmentation", tuple(classes), tuple(examples), label_field, len(sets) > 1)
+        if given is None and not (folder / CLASSES_FILE).is_file():
+            raise InputError("bad_parameter", f"{folder} needs a {CLASSES_FILE}")
+        legend = (given or read_legend(folder / CLASSES_FILE)).without(ignore)
+        class_ids = range(len(classes), len(classes) + len(legend.codes))
+        classes += [prefix + name for name in legend.codes]
+        examples += [Example(path, class_ids, legend) for path in shape_files(folder)]
+    field = label_field or "label"
+    return Dataset("segmentation", tuple(classes), tuple(examples), field, len(sets) > 1)
 
 
-def find_dataset(root: Path, label_field: str = "label") -> Dataset:
+def find_dataset(
+    root: Path,
+    label_field: str | None = None,
+    legend: Legend | None = None,
+    ignore: tuple[int, ...] = (),
+) -> Dataset:
     """Work out a data folder's task, classes and files; docs/training.md has the layouts."""
     if not root.is_dir():
         raise InputError("bad_parameter", f"{root} is not a folder")
@@ -126,14 +148,18 @@ def find_dataset(root: Path, label_field: str = "label") -> Dataset:
             f"({next(iter(by_folder))}); keep class folders, or labelled files, but not both",
         )
     if loose:
-        return _part_sets({"": root}, label_field)
+        return _part_sets({"": root}, label_field, legend, ignore)
     if not by_folder:
         raise InputError("no_points", f"{root} holds no file of a format that is read")
     if any((root / name / CLASSES_FILE).is_file() for name in by_folder):
-        return _part_sets({f"{name}/": root / name for name in by_folder}, label_field)
+        return _part_sets(
+            {f"{name}/": root / name for name in by_folder}, label_field, legend, ignore
+        )
+    if label_field or legend:
+        return _part_sets({"": root}, label_field, legend, ignore)
 
     listed = root / CLASSES_FILE
-    classes = _class_names(listed) if listed.is_file() else list(by_folder)
+    classes = class_lines(listed) if listed.is_file() else list(by_folder)
     examples: list[Example] = []
     for name, paths in by_folder.items():
         if name not in classes:

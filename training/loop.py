@@ -4,12 +4,14 @@ import io
 import logging
 import math
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..geometry import InputError
@@ -18,8 +20,9 @@ from ..models import folder
 from ..models.manifest import Manifest, distinct_colors
 from ..models.model import Model
 from ..models.validation import one_line
-from .batches import Batch, batch_count, epoch_batches, load_cloud
 from .dataset import Dataset, find_dataset
+from .draws import Batch, Draws, batch_count, epoch_batches
+from .objects import ObjectDraws
 from .recipe import Recipe
 from .scores import evaluate
 from .shortcuts import shortcuts
@@ -28,12 +31,27 @@ CHECKPOINT_FILE = "checkpoint.pt"
 _WARM_UP_SHARE = 0.05
 _NORM_MOMENTUM = 0.1
 
+# Each frame's data, loaded from the training files. The path is a folder for scratch files.
+_DRAWS: dict[str, Callable[[Dataset, Recipe, Path], Draws]] = {
+    "object": ObjectDraws,
+}
+
 log = logging.getLogger(__name__)
 
 
+def _by_class(key: str, given: Mapping[str, Any], dataset: Dataset, rest: Any = None) -> list[Any]:
+    """A recipe's table of class names, in the classes' order. `rest` fills it, if it may be."""
+    if unknown := given.keys() - dataset.classes:
+        raise InputError("bad_parameter", f"{key}: the data has no class {min(unknown)!r}")
+    if rest is None and (missing := set(dataset.classes) - given.keys()):
+        raise InputError("bad_parameter", f"{key} lacks the class {min(missing)!r}")
+    return [given.get(name, rest) for name in dataset.classes]
+
+
 def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
-    if recipe.network.in_channels != 3:
-        raise InputError("bad_parameter", "network.in_channels must be 3: the coordinates")
+    if recipe.network.in_channels != (channels := recipe.preprocessing.channels):
+        raise InputError("bad_parameter", f"network.in_channels must be {channels}")
+    codes = recipe.asprs_codes and _by_class("asprs_codes", recipe.asprs_codes, dataset)
     try:
         return Manifest(
             task=dataset.task,
@@ -42,6 +60,7 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
             preprocessing=recipe.preprocessing,
             classes=dataset.classes,
             colors=distinct_colors(len(dataset.classes)),
+            asprs_codes=tuple(codes) if codes else None,
             one_group_per_shape=dataset.grouped,
             data=recipe.data,
             licence=recipe.licence,
@@ -64,19 +83,24 @@ def _rate(progress: float, recipe: Recipe) -> float:
 
 
 def _learn(
-    network: nn.Module, optimizer: torch.optim.Optimizer, batch: Batch, recipe: Recipe
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batch: Batch,
+    weights: Tensor,
+    recipe: Recipe,
 ) -> float:
     """One step. Returns the mean loss of the batch's labelled rows."""
-    with shortcuts(network):
-        logits = network(batch.points, batch.points, batch.offsets)
+    with shortcuts(network), torch.autocast("cpu", torch.bfloat16, enabled=recipe.bfloat16):
+        logits = network(batch.points, batch.features, batch.offsets, batch.cells)
     total = nn.functional.cross_entropy(
-        logits,
+        logits.float(),
         batch.labels,
+        weights,
         ignore_index=-1,
         label_smoothing=recipe.label_smoothing,
         reduction="sum",
     )
-    loss = total / (batch.labels >= 0).sum().clamp(min=1)
+    loss = total / weights[batch.labels[batch.labels >= 0]].sum().clamp(min=1e-6)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -138,10 +162,14 @@ def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -
     """
     if (output / folder.MANIFEST_FILE).exists():
         raise InputError("bad_parameter", f"{output} already holds a model; choose another folder")
-    dataset = find_dataset(data, recipe.label_field)
-    training, validation = dataset.split(recipe.validation, recipe.seed)
-    if len(training.examples) < 2 or not validation.examples:
+    dataset = find_dataset(data, recipe.label_field, recipe.legend(), recipe.ignore)
+    if recipe.hold_out:
+        training, validation = dataset.split_by_name(recipe.hold_out)
+    else:
+        training, validation = dataset.split(recipe.validation, recipe.seed)
+    if not training.examples or not validation.examples:
         raise InputError("bad_parameter", f"{data} has too few files to train on and to validate")
+    weights = torch.tensor(_by_class("class_weights", recipe.class_weights, dataset, 1.0))
     manifest = _manifest(dataset, recipe)
     torch.manual_seed(recipe.seed)
     network = manifest.build_network()
@@ -162,20 +190,19 @@ def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -
         "Training %s of %d classes on %d files; %d more are held out for validation",
         *(dataset.task, len(dataset.classes), len(training.examples), len(validation.examples)),
     )
-    reading = tqdm(dataset.examples, "Reading", unit="file", leave=False, disable=None)
-    loaded = {example: load_cloud(dataset, example, recipe) for example in reading}
-    clouds = [loaded[example] for example in training.examples]
     output.mkdir(parents=True, exist_ok=True)
+    draws = _DRAWS[recipe.preprocessing.frame](training, recipe, output)
 
     def validate() -> dict[str, float]:
         return evaluate(Model(output.name, manifest, network, device="cpu"), validation).headline()
 
     norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)]
-    steps = batch_count(len(clouds), recipe)
+    steps = batch_count(draws, recipe.batch_size)
     for epoch in range(done, recipe.epochs):
         torch.manual_seed(recipe.seed + 1 + lineage + epoch)
         title = f"Epoch {epoch + 1}/{recipe.epochs}"
-        drawn = epoch_batches(clouds, recipe, lineage + epoch)
+        random = np.random.default_rng([recipe.seed, lineage + epoch])
+        drawn = epoch_batches(draws, recipe.batch_size, random, torch.device("cpu"))
         batches = tqdm(drawn, title, steps, False, disable=None)
         total_loss = 0.0
         for step, batch in enumerate(batches, start=epoch * steps):
@@ -184,12 +211,14 @@ def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -
             for norm in norms:
                 # Their first moments are placeholders, which would outlast a short run.
                 norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
-            total_loss += _learn(network, optimizer, batch, recipe)
+            total_loss += _learn(network, optimizer, batch, weights, recipe)
         if not math.isfinite(total_loss):
             raise InputError("bad_parameter", "training diverged; lower the learning_rate")
         checkpoint.save(epoch + 1)
-        accuracy = validate()["accuracy"]
-        log.info("%s: loss %.3f, validation %.1f%%", title, total_loss / steps, 100 * accuracy)
+        line = f"{title}: loss {total_loss / steps:.3f}"
+        if (epoch + 1) % recipe.validate_every == 0 and epoch + 1 < recipe.epochs:
+            line += "".join(f", {name} {value:.1%}" for name, value in validate().items())
+        log.info("%s", line)
 
     scores = {"validation": {name: round(value, 4) for name, value in validate().items()}}
     folder.save(output, manifest.model_copy(update={"scores": scores}), network)

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from ..geometry import InputError, read
+from ..geometry import InputError
 from ..models.model import Model
 from ..models.prediction import Classification
-from .dataset import Dataset, naming
+from .dataset import Dataset, Labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +75,14 @@ def evaluate(model: Model, dataset: Dataset, up: str | None = None) -> Scores:
         )
     model_ids = _model_ids(dataset, model)
     confusion = np.zeros((len(model.classes),) * 2, np.int64)
-    for example in tqdm(dataset.examples, "Scoring", unit="file", leave=False, disable=None):
-        with naming(example.path):
-            shape = read(example.path)
-            on, truth = "points", np.array(example.class_ids)
-            if dataset.task == "segmentation":
-                on, truth = dataset.part_labels(example, shape)
-            result = model.predict(shape, on=on, up=up)
+
+    def count(file: Labelled) -> None:
+        result = model.predict(file.shape, on=file.on or "points", up=up)
         said = np.array([result.class_id]) if isinstance(result, Classification) else result.labels
-        counted = (truth >= 0) & (said >= 0)
-        np.add.at(confusion, (model_ids[truth[counted]], said[counted]), 1)
+        counted = (file.labels >= 0) & (said >= 0)
+        np.add.at(confusion, (model_ids[file.labels[counted]], said[counted]), 1)
+
+    dataset.read_each(count, "Scoring")
     if not confusion.any():
         raise InputError("no_points", "no row of the data has a label")
     return Scores(model, len(dataset.examples), confusion)

@@ -87,12 +87,12 @@ def test_trained_model_is_right_on_new_shapes(make, classes, train, tmp_path, ca
 def test_interrupted_run_ends_with_the_same_weights(train, tmp_path, monkeypatch, capsys):
     data = class_folders(tmp_path / "train", seed=0)
     assert train(data, tmp_path / "whole", "--epochs", 3) == 0
-    batches = loop.epoch_batches
+    batches, epochs = loop.epoch_batches, iter(range(3))
 
-    def interrupt(clouds, recipe, epoch):
-        if epoch == 2:
+    def interrupt(*arguments):
+        if next(epochs) == 2:
             raise KeyboardInterrupt
-        return batches(clouds, recipe, epoch)
+        return batches(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "epoch_batches", interrupt)
@@ -138,8 +138,8 @@ def test_label_without_a_name_is_refused(train, tmp_path, capsys):
     data = lollipops(tmp_path / "train", seed=0)
     write_cloud(data / "odd.ply", ball(np.random.default_rng(0)), label=np.full(150, 2))
     assert train(data, tmp_path / "model") == 1
-    assert "odd.ply: label holds 2" in capsys.readouterr().err
-    assert not (tmp_path / "model").exists()
+    assert "odd.ply: it has the label 2" in capsys.readouterr().err
+    assert not any((tmp_path / "model").glob("*"))
 
 
 def test_unclear_layout_is_refused(tmp_path):

@@ -61,6 +61,11 @@ class Prepared(ABC):
     sums_logits: bool = False
     notes: list[str]
 
+    @property
+    def count(self) -> int:
+        """How many samples iterating will give."""
+        return 1
+
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
 

@@ -155,6 +155,14 @@ class PreparedScene(Prepared):
         self.notes.append(f"Normals were estimated, and turned towards the {name}.")
         return estimate_normals(points, place)[self._voxels.of_point]
 
+    @property
+    def count(self) -> int:
+        most = self._spec.ball_points
+        if most is None or len(self._voxels) <= most:
+            return self.passes
+        passes = (self._points[self._voxels.members(turn)] for turn in range(self.passes))
+        return sum(1 for points in passes for _ in _balls(points, most))
+
     def __iter__(self) -> Iterator[Sample]:
         cells = self._voxels.cells()
         for turn in range(self.passes):

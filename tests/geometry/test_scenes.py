@@ -36,7 +36,10 @@ def room(count=4000):
 
 
 def samples(shape, spec=ROOM, **hints):
-    return list(prepare(shape, spec, Hints(**hints)))
+    prepared = prepare(shape, spec, Hints(**hints))
+    made = list(prepared)
+    assert prepared.count == len(made)
+    return made
 
 
 def refusal(shape, spec=ROOM, **hints):

@@ -66,14 +66,14 @@ class _NormedRelations(torch.autograd.Function):
         near = Neighbourhood(*parts)
         gradients, sums = _blank_gradients(near, own), _for_each_cloud(near, 2)
         inputs = near, own, scale_and_shift, of_outputs[0].contiguous()
-        _launch(learning.relation_gradients, *inputs, torch.empty(0, 0), sums, *gradients)
+        _launch(learning.norm_gradients, *inputs, sums)
         of_scale, of_bias = sums.double().sum(dim=0)
         of_weight = (of_scale - mean * of_bias) * inverse_spread
 
         share = scale_and_shift[0] / near.rows.numel()
         slope = -share * of_weight * inverse_spread
         line = torch.stack([slope, -share * of_bias - slope * mean]).float()
-        _launch(learning.relation_gradients, *inputs, line, sums, *gradients)
+        _launch(learning.relation_gradients, *inputs, line, *gradients)
         return None, of_weight.float(), of_bias.float(), *_in_argument_order(gradients)
 
 
@@ -103,3 +103,27 @@ class _WeightedSums(torch.autograd.Function):
 def weighted_sums(near: Neighbourhood, weights: Tensor) -> Tensor:
     """The (n, C) sums over k, in which channel c takes row `c // 8` of the (C/8, n, k) weights."""
     return _WeightedSums.apply(weights, *near)
+
+
+class _LargestNeighbours(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        near = Neighbourhood(*parts)
+        out, slots = (torch.empty(len(near.rows), near.features.shape[1]) for _ in range(2))
+        _launch(learning.largest_neighbours, near, out, slots)
+        ctx.save_for_backward(slots, *near)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *of_outputs: Tensor) -> Any:
+        slots, *parts = ctx.saved_tensors
+        near = Neighbourhood(*parts)
+        features, position = torch.zeros(near.features.shape), _for_each_cloud(near, 4)
+        kernel = learning.largest_neighbour_gradients
+        _launch(kernel, near, slots, of_outputs[0], features, position)
+        return None, features, None, None, position.sum(dim=0)
+
+
+def largest_neighbours(near: Neighbourhood) -> Tensor:
+    """The (n, C) maxima over k. The steps get no gradient."""
+    return _LargestNeighbours.apply(*near)

@@ -11,6 +11,8 @@ from torch import Tensor
 from ..geometry.samples import Sample
 
 # A sample and its class ids: one for a whole shape, else one for each point, or -1 for none.
+NO_CLASS = -2  # The label of a draw to which the network should give every class the same score.
+
 Drawn = tuple[Sample, NDArray[np.int64]]
 
 

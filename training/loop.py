@@ -21,8 +21,9 @@ from ..models.manifest import Manifest, distinct_colors
 from ..models.model import Model
 from ..models.validation import one_line
 from .dataset import Dataset, find_dataset
-from .draws import Batch, Draws, batch_count, epoch_batches
+from .draws import NO_CLASS, Batch, Draws, batch_count, epoch_batches
 from .objects import ObjectDraws
+from .optimizer import Optimizer
 from .recipe import Recipe
 from .scores import evaluate
 from .shortcuts import shortcuts
@@ -69,13 +70,6 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
         raise InputError("bad_parameter", one_line(error)) from None
 
 
-def _optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    matrices = [weight for weight in network.parameters() if weight.dim() > 1]
-    others = [weight for weight in network.parameters() if weight.dim() <= 1]
-    groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
-
-
 def _rate(progress: float, recipe: Recipe) -> float:
     """A short rise, then half a cosine down to zero."""
     fall = (1 + math.cos(math.pi * progress)) / 2
@@ -92,15 +86,17 @@ def _learn(
     """One step. Returns the mean loss of the batch's labelled rows."""
     with shortcuts(network), torch.autocast("cpu", torch.bfloat16, enabled=recipe.bfloat16):
         logits = network(batch.points, batch.features, batch.offsets, batch.cells)
+    logits = logits.float()
     total = nn.functional.cross_entropy(
-        logits.float(),
-        batch.labels,
+        logits,
+        batch.labels.clamp(min=-1),
         weights,
         ignore_index=-1,
         label_smoothing=recipe.label_smoothing,
         reduction="sum",
     )
-    loss = total / weights[batch.labels[batch.labels >= 0]].sum().clamp(min=1e-6)
+    total = total - logits[batch.labels == NO_CLASS].log_softmax(dim=1).mean(dim=1).sum()
+    loss = total / weights[batch.labels[batch.labels != -1].clamp(min=0)].sum().clamp(min=1e-6)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -175,7 +171,7 @@ def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -
     network = manifest.build_network()
     # Added to each epoch's seed, so that a second run does not meet the first one's batches.
     lineage = _inherit(network, manifest, start) if start else 0
-    optimizer = _optimizer(network, recipe)
+    optimizer = Optimizer(network, recipe.weight_decay)
     files = [example.path.relative_to(data).as_posix() for example in dataset.examples]
     run = {
         "recipe": recipe.model_dump(),

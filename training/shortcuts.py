@@ -1,8 +1,8 @@
-"""Faster ways through a training step on a CPU, with the plain layers' own weights and results."""
+"""Faster ways through a training step on a CPU, with the plain layers' own weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from ..models.networks.layers import LinearNorm, affine_map
 from ..models.networks.ptv1_layers import SHARED_CHANNELS, TransitionDown, VectorAttention
 from ..models.networks.pyramid import Level
-from ..ops.learning import Neighbourhood, normed_relations, weighted_sums
+from ..ops.learning import Neighbourhood, largest_neighbours, normed_relations, weighted_sums
+
+_NARROWEST_IN_BFLOAT16 = 32
 
 
 def _steps(points: Tensor, centres: Tensor, rows: Tensor) -> Tensor:
@@ -37,23 +39,48 @@ def _attend(layer: VectorAttention, features: Tensor, level: Level) -> Tensor:
 
     # The kernel wants the channels that share a weight side by side.
     order = torch.arange(width).view(SHARED_CHANNELS, -1).T.flatten()
-    values = nn.functional.linear(features, layer.value.weight[order], layer.value.bias[order])
+    values = _product(features, layer.value.weight[order], layer.value.bias[order])
     near = keys._replace(features=values, position=position[:, order])
     attended = weighted_sums(near, scores.unflatten(1, rows.shape).softmax(dim=2))
     return layer.output_norm(attended.unflatten(1, (-1, SHARED_CHANNELS)).mT.flatten(1)).relu()
 
 
 def _pool(layer: TransitionDown, features: Tensor, finer: Level, level: Level) -> Tensor:
-    matrix, rows = affine_map(layer.linear), level.finer_rows
+    """The norm takes its moments after the maximum, which spares all but one neighbour's gradient.
+
+    At inference the order makes no difference, once channels that the norm flips take the minimum.
+    """
+    signs = torch.where(layer.norm.weight < 0, -1.0, 1.0)
+    matrix, rows = affine_map(layer.linear) * signs, level.finer_rows
     steps = _steps(finer.points, level.points, rows)
-    near = Neighbourhood(level.offsets, features @ matrix[3:-1], rows, steps, matrix[[0, 1, 2, -1]])
-    relations = normed_relations(near, torch.zeros(len(rows), matrix.shape[1]), layer.norm)
-    # As a channels-last image, which is several times faster than `max` over the middle axis.
-    image = relations[None].permute(0, 3, 1, 2)
-    return nn.functional.max_pool2d(image, (1, rows.shape[1])).permute(0, 2, 3, 1).flatten(0, 2)
+    projected = _product(features, matrix[3:-1].T)
+    near = Neighbourhood(level.offsets, projected, rows, steps, matrix[[0, 1, 2, -1]])
+    return layer.norm(largest_neighbours(near) * signs).relu()
 
 
-_SHORTCUTS = {VectorAttention: _attend, TransitionDown: _pool}
+def _product(features: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear`, from bfloat16 copies where the CPU multiplies those natively and it pays."""
+    if not has_fast_bfloat16() or min(weight.shape) < _NARROWEST_IN_BFLOAT16:
+        return nn.functional.linear(features, weight, bias)
+    # oneDNN compiles a kernel for each new shape, so row counts are rounded up to a few.
+    rows = features.flatten(0, -2).bfloat16()
+    spare = -len(rows) % (1 << max(len(rows).bit_length() - 4, 3))
+    padded = nn.functional.pad(rows, (0, 0, 0, spare)) if spare else rows
+    product = nn.functional.linear(padded, weight.bfloat16())[: len(rows)].to(features.dtype)
+    product = product.unflatten(0, features.shape[:-1])
+    return product if bias is None else product + bias
+
+
+def _linear(layer: nn.Linear, features: Tensor) -> Tensor:
+    return _product(features, layer.weight, layer.bias)
+
+
+@cache
+def has_fast_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+_SHORTCUTS = {VectorAttention: _attend, TransitionDown: _pool, nn.Linear: _linear}
 
 
 @contextmanager

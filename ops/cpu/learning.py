@@ -7,6 +7,8 @@ then add to one row, and sums, kept for each cloud, do not depend on the number 
 
 from typing import Any
 
+import numpy as np
+
 from ..jit import kernel
 from .grouping import project
 from .simd import LANES, load, load_splat, maximum, multiply_add, splat, store, total, where_at_most
@@ -110,6 +112,43 @@ def rectified_relations(
                 store(out, (point * k + slot) * width + channel, maximum(splat(0), value))
 
 
+@kernel(_nrt=False, forceinline=True)
+def _rectified_slope(value: Any, norm: Any, channel: int, slope: Any) -> Any:
+    normed = multiply_add(value, load(norm, channel), load(norm, norm.shape[1] + channel))
+    return where_at_most(normed, splat(0), splat(0), slope)
+
+
+@Parallel
+def norm_gradients(
+    first: int,
+    last: int,
+    offsets: Any,
+    features: Any,
+    rows: Any,
+    steps: Any,
+    position: Any,
+    own: Any,
+    norm: Any,
+    of_out: Any,
+    sums: Any,
+) -> None:
+    """The gradients of the scale and shift in `rectified_relations`, summed into (B, 2, C)."""
+    k, width = rows.shape[1], features.shape[1]
+    for cloud in range(first, last):
+        for point in range(offsets[cloud], offsets[cloud + 1]):
+            for channel in range(0, width, LANES):
+                of_scale, of_shift = splat(0), splat(0)
+                for slot in range(k):
+                    step = _step(steps, point * k + slot)
+                    value = _neighbour(features, rows[point, slot], position, channel, step)
+                    value = value + load(own, point * width + channel)
+                    slope = load(of_out, (point * k + slot) * width + channel)
+                    slope = _rectified_slope(value, norm, channel, slope)
+                    of_scale, of_shift = multiply_add(slope, value, of_scale), of_shift + slope
+                _add(sums, 2 * cloud * width + channel, of_scale)
+                _add(sums, (2 * cloud + 1) * width + channel, of_shift)
+
+
 @Parallel
 def relation_gradients(
     first: int,
@@ -123,13 +162,11 @@ def relation_gradients(
     norm: Any,
     of_out: Any,
     through_moments: Any,
-    sums: Any,
     *gradients: Any,
 ) -> None:
-    """The backward pass of `rectified_relations`, in two calls.
+    """The rest of the backward pass of `rectified_relations`.
 
-    While `through_moments` is empty, only `sums` (B, 2, C) is filled: the gradients of the norm's
-    scale and shift. It then holds (2, C): what the batch's moments add, as a line in the relation.
+    `through_moments` (2, C) is what the batch's moments add, as a line in the relation.
     """
     of_features, of_steps, of_position, of_own = gradients
     k, width = rows.shape[1], features.shape[1]
@@ -139,22 +176,69 @@ def relation_gradients(
             for slot in range(k):
                 row, step = rows[point, slot], _step(steps, point * k + slot)
                 pull = splat(0), splat(0), splat(0)
-                for channel in range(0, width, LANES):
+                for group in range(width // LANES):
+                    channel = group * LANES
                     value = _neighbour(features, row, position, channel, step)
                     value = value + load(own, point * width + channel)
-                    scale = load(norm, channel)
-                    normed = multiply_add(value, scale, load(norm, width + channel))
                     slope = load(of_out, (point * k + slot) * width + channel)
-                    slope = where_at_most(normed, splat(0), splat(0), slope)
-                    if not len(through_moments):
-                        _add(sums, 2 * cloud * width + channel, slope * value)
-                        _add(sums, (2 * cloud + 1) * width + channel, slope)
-                        continue
-                    slope = multiply_add(slope, scale, load(through_moments, width + channel))
+                    slope = _rectified_slope(value, norm, channel, slope) * load(norm, channel)
+                    slope = slope + load(through_moments, width + channel)
                     slope = multiply_add(value, load(through_moments, channel), slope)
                     _add(of_own, point * width + channel, slope)
                     pull = _pass_back(slope, row, position, channel, step, pull, slopes)
                 _store_pull(of_steps, point, slot, pull)
+
+
+@Parallel
+def largest_neighbours(
+    first: int,
+    last: int,
+    offsets: Any,
+    features: Any,
+    rows: Any,
+    steps: Any,
+    position: Any,
+    out: Any,
+    slots: Any,
+) -> None:
+    """Each channel's largest value over k, and the first slot that has it, both (n, C) floats."""
+    k, width = rows.shape[1], features.shape[1]
+    for point in range(offsets[first], offsets[last]):
+        for channel in range(0, width, LANES):
+            best, best_slot = splat(-np.inf), splat(0)
+            for slot in range(k):
+                step = _step(steps, point * k + slot)
+                value = _neighbour(features, rows[point, slot], position, channel, step)
+                best_slot = where_at_most(value, best, best_slot, splat(slot))
+                best = maximum(best, value)
+            store(out, point * width + channel, best)
+            store(slots, point * width + channel, best_slot)
+
+
+@Parallel
+def largest_neighbour_gradients(
+    first: int,
+    last: int,
+    offsets: Any,
+    features: Any,
+    rows: Any,
+    steps: Any,
+    position: Any,
+    slots: Any,
+    of_out: Any,
+    of_features: Any,
+    of_position: Any,
+) -> None:
+    """The backward pass of `largest_neighbours`, for steps that are not learnt."""
+    for cloud in range(first, last):
+        for point in range(offsets[cloud], offsets[cloud + 1]):
+            for channel in range(features.shape[1]):
+                slot, slope = np.uint64(slots[point, channel]), of_out[point, channel]
+                if rows[point, slot] >= 0:
+                    of_features[np.uint64(rows[point, slot]), channel] += slope
+                for axis in range(3):
+                    of_position[cloud, axis, channel] += slope * steps[axis, point, slot]
+                of_position[cloud, 3, channel] += slope
 
 
 @Parallel

@@ -22,11 +22,20 @@ from .triangles import triangulate
 _ANCHORS_A_FACE = 4  # Points spread over the simplified surface, to find what lies near the file's.
 
 
+def triangle_shape(vertices: NDArray[np.floating], triangles: NDArray[np.int64]) -> Shape:
+    return Shape(
+        vertices.astype(np.float64),
+        face_vertices=triangles.ravel(),
+        face_offsets=np.arange(0, triangles.size + 1, 3),
+    )
+
+
 class PreparedMesh(Prepared):
     """One sample, with a point for each triangle of the copy.
 
     Attributes:
         frame: takes the file's coordinates to the sample's.
+        mesh: the copy.
         faces: the file's face of each triangle, or None if the copy is simplified.
     """
 
@@ -45,12 +54,12 @@ class PreparedMesh(Prepared):
         if not used.all():
             points, corners = points[used], (used.cumsum() - 1)[triangles]
         self.frame = Frame.around_box(points, hints.up or "z")
-        self._mesh, rows = reduce_mesh(Mesh(self.frame.normalize(points), corners), spec.faces)
-        self._area = total_area(*self._mesh)
+        self.mesh, rows = reduce_mesh(Mesh(self.frame.normalize(points), corners), spec.faces)
+        self._area = total_area(*self.mesh)
         if not self._area:
             raise InputError("needs_mesh", "the model reads faces, but the file's have no area")
 
-        self.slots = len(self._mesh.triangles)
+        self.slots = len(self.mesh.triangles)
         self.faces = None if rows is None else faces[rows]
         self.notes = []
         if rows is None:
@@ -59,10 +68,10 @@ class PreparedMesh(Prepared):
             self.notes.append(
                 f"The mesh has {self.slots} triangles, but the model learnt from {spec.faces}."
             )
-        features, neighbours = face_angles(self._mesh)
+        features, neighbours = face_angles(self.mesh)
         if spec.signatures:
-            features = np.hstack([features, heat_signatures(self._mesh, spec.signatures)])
-        a, b, c = self._mesh.vertices.astype(np.float64)[self._mesh.triangles.T]
+            features = np.hstack([features, heat_signatures(self.mesh, spec.signatures)])
+        a, b, c = self.mesh.vertices.astype(np.float64)[self.mesh.triangles.T]
         centroids = ((a + b + c) / 3).astype(np.float32)
         self.sample = Sample(centroids, features, neighbours, np.arange(self.slots))
 
@@ -89,7 +98,7 @@ class PreparedMesh(Prepared):
 
     def _carry_to_vertices(self, probabilities: Tensor, usable: Rows) -> Labels:
         """Each takes the mean of the triangles around the nearest vertex of the copy."""
-        vertices, triangles = self._mesh
+        vertices, triangles = self.mesh
         around = np.argsort(triangles.ravel(), kind="stable") // 3
         offsets = np.append(0, np.bincount(triangles.ravel()).cumsum())
         queries = self.frame.normalize(self._shape.points[usable])
@@ -99,13 +108,7 @@ class PreparedMesh(Prepared):
 
     def _nearest_triangles(self, places: NDArray[np.float64], usable: Rows) -> NDArray[np.int64]:
         """The copy's triangle nearest to each place, or -1 for a place that is not usable."""
-        vertices, triangles = self._mesh
-        copy = Shape(
-            vertices.astype(np.float64),
-            face_vertices=triangles.ravel(),
-            face_offsets=np.arange(0, triangles.size + 1, 3),
-        )
-        spread, under = sample_surface(copy, _ANCHORS_A_FACE * self.slots)
+        spread, under = sample_surface(triangle_shape(*self.mesh), _ANCHORS_A_FACE * self.slots)
         anchors = np.concatenate([self.sample.points, spread], dtype=np.float32)
         spacing = (self._area / len(anchors)) ** 0.5
         nearest = nearest_rows(anchors, self.frame.normalize(places[usable]), spacing / 2)

@@ -1,7 +1,7 @@
 """Labelled data on disk: class folders, or files that carry a label for each vertex or face."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
@@ -26,6 +26,9 @@ class Example:
     path: Path
     class_ids: range
     legend: Legend | None = field(default=None, compare=False)
+
+    def matches(self, pattern: str) -> bool:
+        return fnmatch(self.path.as_posix(), f"*/{pattern}")
 
 
 class Labelled(NamedTuple):
@@ -68,13 +71,14 @@ class Dataset:
 
     def split_by_name(self, patterns: tuple[str, ...]) -> tuple["Dataset", "Dataset"]:
         """Training files, and those whose paths end as one of the patterns does."""
-        paths = [example.path.as_posix() for example in self.examples]
-        held_out = {
-            example
-            for example, path in zip(self.examples, paths, strict=True)
-            if any(fnmatch(path, f"*/{pattern}") for pattern in patterns)
-        }
-        return self._apart(held_out)
+        return self._apart({e for e in self.examples if any(map(e.matches, patterns))})
+
+    def repeated(self, counts: Mapping[str, int]) -> "Dataset":
+        """With each file as many times as the first pattern that it matches says."""
+        examples: list[Example] = []
+        for example in self.examples:
+            examples += [example] * next((n for p, n in counts.items() if example.matches(p)), 1)
+        return replace(self, examples=tuple(examples))
 
     def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
         """Training and validation files; each class or group gives up the same share."""

@@ -22,6 +22,7 @@ from ..models.model import Model
 from ..models.validation import one_line
 from .dataset import Dataset, find_dataset
 from .draws import NO_CLASS, Batch, Draws, batch_count, epoch_batches
+from .meshes import MeshDraws
 from .objects import ObjectDraws
 from .optimizer import Optimizer
 from .recipe import Recipe
@@ -35,6 +36,7 @@ _NORM_MOMENTUM = 0.1
 # Each frame's data, loaded from the training files. The path is a folder for scratch files.
 _DRAWS: dict[str, Callable[[Dataset, Recipe, Path], Draws]] = {
     "object": ObjectDraws,
+    "mesh": MeshDraws,
 }
 
 log = logging.getLogger(__name__)
@@ -52,7 +54,7 @@ def _by_class(key: str, given: Mapping[str, Any], dataset: Dataset, rest: Any = 
 def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
     if recipe.network.in_channels != (channels := recipe.preprocessing.channels):
         raise InputError("bad_parameter", f"network.in_channels must be {channels}")
-    codes = recipe.asprs_codes and _by_class("asprs_codes", recipe.asprs_codes, dataset)
+    codes = _by_class("asprs_codes", recipe.asprs_codes, dataset) if recipe.asprs_codes else None
     try:
         return Manifest(
             task=dataset.task,
@@ -187,7 +189,7 @@ def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -
         *(dataset.task, len(dataset.classes), len(training.examples), len(validation.examples)),
     )
     output.mkdir(parents=True, exist_ok=True)
-    draws = _DRAWS[recipe.preprocessing.frame](training, recipe, output)
+    draws = _DRAWS[recipe.preprocessing.frame](training.repeated(recipe.repeat), recipe, output)
 
     def validate() -> dict[str, float]:
         return evaluate(Model(output.name, manifest, network, device="cpu"), validation).headline()

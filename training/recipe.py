@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveInt, ValidationError
 
 from ..geometry import InputError
 from ..geometry.frame import Axis
@@ -13,6 +13,7 @@ from ..models.manifest import Manifest
 from ..models.networks import NetworkSettings, PointTransformerSettings
 from ..models.validation import Record, one_line
 from .legend import Legend
+from .meshes import MeshRecipe
 from .objects import ObjectRecipe
 
 _INHERITED = ("data", "licence")
@@ -30,6 +31,7 @@ class Recipe(Record):
         classes: each class's labels in the files, in place of the data's own list.
         ignore: labels that are neither learnt nor scored.
         hold_out: patterns for the paths of the validation files, in place of a random share.
+        repeat: how many times an epoch the files that match each pattern are drawn.
         class_weights: multiply the loss of the classes named.
         bfloat16: run matrix products in that type, which is faster where the processor has it.
     """
@@ -47,6 +49,7 @@ class Recipe(Record):
     ignore: tuple[int, ...] = ()
     asprs_codes: dict[str, int] | None = None
     hold_out: tuple[str, ...] = ()
+    repeat: dict[str, PositiveInt] = Field(default_factory=dict)
     validate_every: int = Field(default=1, ge=1)
     validation: float = Field(default=0.1, gt=0, lt=1)
     epochs: int = Field(default=60, ge=1)
@@ -58,6 +61,7 @@ class Recipe(Record):
     bfloat16: bool = False
     seed: int = Field(default=0, ge=0)
     objects: ObjectRecipe = ObjectRecipe()
+    meshes: MeshRecipe = MeshRecipe()
 
     def legend(self) -> Legend | None:
         return None if self.classes is None else Legend(self.classes, origin="the recipe")

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ..models.networks.layers import LinearNorm, affine_map
+from ..models.networks.offset_attention import OffsetAttention, Tokens
 from ..models.networks.ptv1_layers import SHARED_CHANNELS, TransitionDown, VectorAttention
 from ..models.networks.pyramid import Level
 from ..ops.learning import Neighbourhood, largest_neighbours, normed_relations, weighted_sums
+from . import offset_attention
 
 _NARROWEST_IN_BFLOAT16 = 32
 
@@ -71,6 +73,10 @@ def _product(features: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
     return product if bias is None else product + bias
 
 
+def _offset(layer: OffsetAttention, features: Tensor, tokens: Tokens) -> Tensor:
+    return offset_attention.attend(layer, features, tokens, has_fast_bfloat16())
+
+
 def _linear(layer: nn.Linear, features: Tensor) -> Tensor:
     return _product(features, layer.weight, layer.bias)
 
@@ -80,7 +86,12 @@ def has_fast_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-_SHORTCUTS = {VectorAttention: _attend, TransitionDown: _pool, nn.Linear: _linear}
+_SHORTCUTS = {
+    OffsetAttention: _offset,
+    VectorAttention: _attend,
+    TransitionDown: _pool,
+    nn.Linear: _linear,
+}
 
 
 @contextmanager

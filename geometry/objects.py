@@ -12,7 +12,9 @@ from .carry import interpolate_labels, targets
 from .errors import InputError
 from .features import FileFeatures
 from .frame import Frame
+from .heading import upright_views
 from .normals import estimate_normals, face_normals, stored_normals
+from .patches import patch_rows, patch_shapes
 from .rows import left_out, usable_rows
 from .samples import Hints, Labels, On, Prepared, Sample
 from .shape import Shape
@@ -43,10 +45,10 @@ def visible_points(
 
 
 class PreparedObject(Prepared):
-    """One sample, whose answers are interpolated to the file's rows.
+    """One choice of points, whose answers are interpolated to the file's rows.
 
     Attributes:
-        frame: takes the file's coordinates to the sample's.
+        frame: takes the file's coordinates into the unit ball.
         rows: for each point of the sample, its row in the file: a face's for a surface.
     """
 
@@ -87,15 +89,29 @@ class PreparedObject(Prepared):
         self.rows = rows[picks]
         self.slots = len(points)
         normals = self._normals(points, hints) if "normal" in spec.features else None
-        features = columns.assemble(points, normals, self._take, "xyz".index(spec.up))
-        self.sample = Sample(points, features, cells, np.arange(self.slots))
+        self._points, self._samples = points, []
+        self.sums_logits, self.averages = spec.upright, not spec.upright
+        patches = patch_rows(points, spec.patch_points) if spec.patch_points else None
+        for view in upright_views(points, hints.up is None) if spec.upright else [points]:
+            features = columns.assemble(view, normals, self._take, "xyz".index(spec.up))
+            if patches is not None:
+                features = np.hstack([features, patch_shapes(view, patches)])
+            self._samples.append(Sample(view, features, cells, np.arange(self.slots)))
+
+    @property
+    def sample(self) -> Sample:
+        return self._samples[0]
+
+    @property
+    def count(self) -> int:
+        return len(self._samples)
 
     def __iter__(self) -> Iterator[Sample]:
-        yield self.sample
+        return iter(self._samples)
 
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         places, usable = targets(self._shape, on)
-        return interpolate_labels(self.sample.points, probabilities, self.frame, places, usable)
+        return interpolate_labels(self._points, probabilities, self.frame, places, usable)
 
     def _take(self, values: NDArray[np.generic]) -> NDArray[np.generic]:
         """Columns of the file's vertices, at the sample's points."""

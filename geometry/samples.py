@@ -54,11 +54,13 @@ class Prepared(ABC):
     Attributes:
         slots: how many separate answers the samples add up to.
         sums_logits: whether the tally adds logits, instead of probabilities.
+        averages: whether it then takes their mean. A sum lets flat logits count for nothing.
         notes: what was assumed or estimated.
     """
 
     slots: int
     sums_logits: bool = False
+    averages: bool = True
     notes: list[str]
 
     @property
@@ -81,7 +83,7 @@ class Tally:
     """Sums the answers to a shape's samples, which may come in any order."""
 
     def __init__(self, prepared: Prepared, classes: int, whole_shape: bool) -> None:
-        self._sums_logits = prepared.sums_logits
+        self._sums_logits, self._averages = prepared.sums_logits, prepared.averages
         self._whole_shape = whole_shape
         self.sums = torch.zeros(1 if whole_shape else prepared.slots, classes)
         self._votes = torch.zeros(len(self.sums), 1)
@@ -94,5 +96,5 @@ class Tally:
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""
-        means = self.sums / self._votes
+        means = self.sums / self._votes if self._averages else self.sums
         return means.softmax(dim=1) if self._sums_logits else means

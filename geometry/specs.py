@@ -17,6 +17,7 @@ FEATURE_WIDTHS: dict[Feature, int] = {
     "height": 1,
     "zeros": 3,
 }
+PATCH_FEATURES = 6  # the entries of a covariance
 FACE_FEATURES = 6  # three interior angles and three dihedral angles
 
 # What becomes 0 on an axis: nothing, the lowest value, the middle of the range, or the mean.
@@ -67,6 +68,9 @@ class ObjectPreparation(PointFeatures):
         centre: the origin is the bounding box's centre, or the mean of the points seen.
         up: the axis onto which a file's up axis is turned, where that is known.
         voxel_size: if set, the network sees one point a voxel, and is given the voxels.
+        upright: the network knows only upright shapes, each turned to its own heading, and gives
+            flat scores to one on its side. Where no up axis is known, it is shown both Y and Z.
+        patch_points: if set, six more features give the shape of this many points around each.
     """
 
     frame: Literal["object"] = "object"
@@ -75,9 +79,19 @@ class ObjectPreparation(PointFeatures):
     centre: Literal["box", "mean"] = "box"
     up: Axis = "z"
     voxel_size: float | None = None
+    upright: bool = False
+    patch_points: int | None = None
+
+    @property
+    def channels(self) -> int:
+        return super().channels + (PATCH_FEATURES if self.patch_points else 0)
 
     def __post_init__(self) -> None:
         _check_positive(voxel_size=self.voxel_size)
+        if self.upright and (self.voxel_size or self.up != "z" or "normal" in self.features):
+            raise ValueError("upright needs Z up, and takes neither voxels nor normals")
+        if self.patch_points is not None and not 4 <= self.patch_points <= min(self.min_points, 64):
+            raise ValueError("patch_points must be from 4 to 64, and at most min_points")
         if not 1 <= self.min_points <= self.points:
             raise ValueError(f"points ({self.points}) is below min_points ({self.min_points})")
 

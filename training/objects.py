@@ -1,5 +1,6 @@
 """Draws for object models: shapes changed at random, then prepared as an upload is."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 
 from ..geometry import InputError, Shape
 from ..geometry.frame import Frame
@@ -17,11 +19,14 @@ from ..geometry.specs import ObjectPreparation
 from ..models.validation import Record
 from ..ops import knn
 from .dataset import Dataset, Labelled
-from .draws import Drawn
+from .draws import NO_CLASS, Drawn
 from .shelf import Shelf
 
 if TYPE_CHECKING:
     from .recipe import Recipe
+
+_NOISY_SHARE, _MOST_NOISE = 0.25, 0.01  # of the draws; in radii
+_SIDEWAYS_SHARE = 0.12
 
 
 class ObjectRecipe(Record):
@@ -30,10 +35,16 @@ class ObjectRecipe(Record):
     Attributes:
         stretch: each axis grows or shrinks by up to this, on a log scale.
         sparse_share: the shapes that are thinned below the usual count, as small uploads are.
+        warp: how far heights and widths change from one height to the next.
+        mirror: whether half the draws are mirror images, which is wrong where labels are sided.
+        balance: 0 draws every shape equally often, and 1 every class or group.
     """
 
-    stretch: float = 0.2
-    sparse_share: float = 0.25
+    stretch: float = Field(default=0.2, ge=0, le=1)
+    sparse_share: float = Field(default=0.25, ge=0, le=1)
+    warp: float = Field(default=0, ge=0, le=0.5)
+    mirror: bool = False
+    balance: float = Field(default=0, ge=0, le=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +56,16 @@ class Cloud:
 
 
 class ObjectDraws:
-    """Each shape once an epoch."""
+    """As many draws an epoch as there are shapes."""
 
     def __init__(self, dataset: Dataset, recipe: "Recipe", scratch: Path) -> None:
         assert isinstance(recipe.preprocessing, ObjectPreparation)
         self._spec, self._recipe = recipe.preprocessing, recipe
         self._clouds = Shelf[Cloud](scratch)
         dataset.read_each(self._keep)
+        sizes = Counter(example.class_ids for example in dataset.examples)
+        weights = [sizes[each.class_ids] ** -recipe.objects.balance for each in dataset.examples]
+        self._running_weight = np.cumsum(weights)
 
     def _keep(self, file: Labelled) -> None:
         """Keep a bounded number of a file's points."""
@@ -72,19 +86,29 @@ class ObjectDraws:
         return len(self._clouds)
 
     def draw(self, index: int, random: np.random.Generator) -> Drawn:
-        cloud, spec, changes = self._clouds[index], self._spec, self._recipe.objects
+        spec, changes = self._spec, self._recipe.objects
+        place = (index + random.random()) / len(self) * self._running_weight[-1]
+        cloud = self._clouds[int(np.searchsorted(self._running_weight, place))]
         count = OVERSAMPLING * spec.points
         if random.random() < changes.sparse_share:
             count = int(random.integers(spec.min_points, spec.points + 1))
         kept = random.permutation(len(cloud.points))[:count]
-        pose = _random_pose(changes.stretch, random)
+        points = _warp(cloud.points[kept], changes.warp, random) @ _random_pose(changes, random)
+        if random.random() < _NOISY_SHARE:
+            points += random.normal(0, random.uniform(0, _MOST_NOISE), points.shape)
+        # An upright model learns to tell a shape on its side, and any other to label it.
+        on_its_side = random.random() < (_SIDEWAYS_SHARE if spec.upright else 0.5)
+        if on_its_side:
+            points = points[:, [2, 0, 1] if spec.upright and random.random() < 0.5 else [1, 2, 0]]
         try:
-            seen = PreparedObject(Shape(cloud.points[kept] @ pose), spec, Hints())
+            seen = PreparedObject(Shape(points), spec, Hints(up="z"))
         except InputError:  # Thinning and rounding left too few distinct points.
-            kept = np.arange(len(cloud.points))
-            seen = PreparedObject(Shape(cloud.points.astype(np.float64)), spec, Hints())
-        whole = len(cloud.labels) == 1
-        return seen.sample, cloud.labels if whole else cloud.labels[kept[seen.rows]]
+            kept, on_its_side = np.arange(len(cloud.points)), False
+            seen = PreparedObject(Shape(cloud.points.astype(np.float64)), spec, Hints(up="z"))
+        labels = cloud.labels if len(cloud.labels) == 1 else cloud.labels[kept[seen.rows]]
+        return seen.sample, np.full_like(
+            labels, NO_CLASS
+        ) if on_its_side and spec.upright else labels
 
 
 def _nearest_vertices(shape: Shape, points: NDArray[np.float64]) -> NDArray[np.int64]:
@@ -95,10 +119,23 @@ def _nearest_vertices(shape: Shape, points: NDArray[np.float64]) -> NDArray[np.i
     return rows[knn(sources, bounds[0], queries, bounds[1], 1)[0][:, 0].numpy()]
 
 
-def _random_pose(stretch: float, random: np.random.Generator) -> NDArray[np.float64]:
-    """Stretch, spin about the vertical and, half the time, lay Z-up over to Y-up. No mirror."""
+def _warp(
+    points: NDArray[np.float32], amount: float, random: np.random.Generator
+) -> NDArray[np.float32]:
+    """Swell and narrow a shape along its height, and lengthen some stretches of it."""
+    if not amount:
+        return points
+    rates, phases = random.uniform(2, 6, 2), random.uniform(0, 2 * np.pi, 2)
+    waves = random.uniform(0, amount, 2) * np.sin(points[:, 2:] * rates + phases)
+    widths, heights = np.exp(waves[:, :1]), 2 * waves[:, 1:] / rates[1]
+    return np.hstack([points[:, :2] * widths, points[:, 2:] + heights], dtype=np.float32)
+
+
+def _random_pose(changes: ObjectRecipe, random: np.random.Generator) -> NDArray[np.float64]:
+    """Stretch, then spin about the vertical."""
+    scales = np.exp(random.uniform(-changes.stretch, changes.stretch, 3))
+    if changes.mirror:
+        scales[0] *= random.choice([-1, 1])
     angle = random.uniform(0, 2 * np.pi)
     cos, sin = np.cos(angle), np.sin(angle)
-    pose = np.diag(np.exp(random.uniform(-stretch, stretch, 3)))
-    pose = pose @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
-    return pose[:, [1, 2, 0]] if random.random() < 0.5 else pose
+    return np.diag(scales) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])

@@ -39,7 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         # So that an image's choice of device holds for every command run in it.
-        default_to_variables(command, "device", "engine", "precision", "threads")
+        shared = ("device", "engine", "precision", "threads")
+        default_to_variables(command, *(() if module is serve else shared))
         command.set_defaults(run=module.run)
     return parser
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from ..server.settings import Settings
 from .runtime import add_runtime_arguments, positive, set_up_process
-from .variables import default_to_variables
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 
@@ -62,7 +61,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--host", "the address to listen on")
     option("--port", "the port, or 0 for any free one", type=_port)
     add_runtime_arguments(parser)
-    option("--workers", "requests worked on at once (default: one a thread, from 2 to 8)", **count)
+    option(
+        "--workers", "the most turns on the CPU at once (default: one a thread, up to 8)", **count
+    )
+    option("--batch-points", "the points in a batch (default: 8192; 131072 on a GPU)", **count)
     option("--max-bytes", "the largest file, after decompression", **size)
     option("--max-points", "the most points in a file", **count)
     option("--max-requests", "requests in flight, past which the reply is 429", **count)
@@ -72,7 +74,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--shutdown-timeout", "how long a stop waits for requests in flight", **seconds)
     option("--log-format", "auto is text on a terminal", choices=["auto", "json", "text"])
     option("--log-level", "the least that is logged", choices=["debug", "info", "warning", "error"])
-    default_to_variables(parser)
 
 
 def run(args: argparse.Namespace) -> int:

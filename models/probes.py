@@ -7,7 +7,7 @@ import torch
 from ..geometry import InputError
 from ..geometry.examples import example_shape
 from ..geometry.prepare import prepare
-from ..geometry.samples import Hints
+from ..geometry.samples import Hints, Sample
 from ..geometry.specs import MeshPreparation, ObjectPreparation
 from ..ops.selfcheck import difference
 from .device import DeviceError, first_line
@@ -18,9 +18,14 @@ from .manifest import Manifest
 from .networks import Network
 from .onnx_graph import Inputs, cached_graph
 from .own import OwnFile
+from .packing import pack
 
 
 def probe(manifest: Manifest, size: int = 512) -> Inputs:
+    return pack([_sample(manifest, size)], manifest.network.needs_cells)
+
+
+def _sample(manifest: Manifest, size: int) -> Sample:
     """One prepared shape of about `size` points, or as many as the network needs."""
     spec = manifest.preprocessing
     size = max(size, spec.min_points * (2 if getattr(spec, "voxel_size", None) else 1))
@@ -29,22 +34,14 @@ def probe(manifest: Manifest, size: int = 512) -> Inputs:
     elif isinstance(spec, ObjectPreparation):
         spec = replace(spec, points=size)
     sample = next(iter(prepare(example_shape(spec, size), spec, Hints(units=1.0))))
-    points, features = torch.from_numpy(sample.points), torch.from_numpy(sample.features)
-    if (channels := manifest.network.in_channels) != spec.channels:
-        features = torch.rand(len(points), channels, generator=torch.Generator().manual_seed(0))
-    reads_cells = manifest.network.needs_cells and sample.cells is not None
-    cells = torch.from_numpy(sample.cells) if reads_cells else None
-    return points, features, torch.tensor([0, len(points)]), cells
+    if (channels := manifest.network.in_channels) == spec.channels:
+        return sample
+    features = torch.rand(len(sample.points), channels, generator=torch.Generator().manual_seed(0))
+    return replace(sample, features=features.numpy())
 
 
 def graph_of(network: Network, manifest: Manifest) -> bytes:
     return cached_graph(network, manifest.network, probe(manifest))
-
-
-def _packed(first: Inputs, second: Inputs) -> Inputs:
-    offsets = torch.tensor([0, len(first[0]), len(second[0])]).cumsum(0)
-    cells = None if first[3] is None or second[3] is None else torch.cat([first[3], second[3]])
-    return torch.cat([first[0], second[0]]), torch.cat([first[1], second[1]]), offsets, cells
 
 
 def start_own(
@@ -55,15 +52,16 @@ def start_own(
         engine = start_engine(file, engine_name, device, precision)
         spec = manifest.preprocessing
         most = spec.points if isinstance(spec, ObjectPreparation) else 1024
-        clouds = [probe(manifest, size) for size in (most, 3 * most // 4)]
-        alone = [engine(*inputs) for inputs in clouds]
-        for inputs, logits in zip(clouds, alone, strict=True):
-            rows = 1 if manifest.task == "classification" else len(inputs[0])
+        clouds = [_sample(manifest, size) for size in (most, 3 * most // 4)]
+        with_cells = manifest.network.needs_cells
+        alone = [engine(*pack([cloud], with_cells)) for cloud in clouds]
+        for cloud, logits in zip(clouds, alone, strict=True):
+            rows = 1 if manifest.task == "classification" else len(cloud.points)
             shape, wanted = tuple(logits.shape), (rows, len(manifest.classes))
             if shape != wanted:
                 raise ValueError(f"its logits have the shape {shape}, not {wanted}")
         tolerance = HALF_TOLERANCE if precision == "half" else FP32_TOLERANCE
-        if fault := difference(engine(*_packed(*clouds)), torch.cat(alone), tolerance):
+        if fault := difference(engine(*pack(clouds, with_cells)), torch.cat(alone), tolerance):
             raise ValueError(f"it must use `offsets` to keep a batch's clouds apart: {fault}")
     except (InputError, DeviceError):
         raise

@@ -28,6 +28,10 @@ _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the e
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """As uvicorn's, which would also end the process by the signal: a clean stop exits 0."""
         self.force_exit = self.should_exit and sig == signal.SIGINT
@@ -35,6 +39,7 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _log.info("Stopping, once the requests in flight are answered")
+        self._service.stopping.set()
         await super().shutdown(sockets)
 
 
@@ -54,7 +59,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     )
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # It asks for its own level.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(_Server(config), service, listener))
+        runner.run(_serve(_Server(config, service), service, listener))
 
 
 async def _serve(server: _Server, service: Service, listener: socket.socket) -> None:
@@ -70,7 +75,7 @@ async def _serve(server: _Server, service: Service, listener: socket.socket) -> 
     if supervisor.done():
         supervisor.result()
     _log.info("Stopped")
-    if service.workers.busy:
+    if service.scheduler.busy:
         # A compilation, or work that nobody waits for. Its thread cannot be ended cleanly.
         logging.shutdown()
         os._exit(0)
@@ -98,10 +103,11 @@ async def _warm_up(service: Service, url: str) -> None:
     while not (await asyncio.wait([loading], timeout=_PROGRESS_SECONDS))[0]:
         _log.info("Still warming up after %.0f s", monotonic() - started)
     loading.result()
+    scheduler = service.scheduler
     _log.info(
         "Ready on %s with %s; the API is described at %s/docs",
         url,
         ", ".join(service.registry.models),
         url,
-        extra={"fields": {"workers": service.workers.count, "threads": service.workers.threads}},
+        extra={"fields": {"workers": scheduler.workers, "threads": scheduler.threads}},
     )

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..models.device import fatal_error, gpu_memory
+from .lanes import SHARES
 from .registry import ROUTES
 from .service import Service
 from .trace import Trace
@@ -58,6 +59,7 @@ class Metrics:
         )
         self._points = histogram("request_points", "Points in each file read.", ["model"], _POINTS)
         self._batches = histogram("batch_size", "Clouds in each forward pass.", ["model"], _CLOUDS)
+        service.scheduler.on_batch = self._observe_batch
 
         # `rate` cannot see the step by which a series appears, and the alerts need that first step.
         for name, manifest in service.registry.manifests.items():
@@ -74,8 +76,9 @@ class Metrics:
             self._stages(trace.model, stage).observe(seconds)
         if trace.points is not None:
             self._points(trace.model).observe(trace.points)
-        for clouds in trace.batches:
-            self._batches(trace.model).observe(clouds)
+
+    def _observe_batch(self, model: str, device: str, clouds: int, seconds: float) -> None:
+        self._batches(model).observe(clouds)
 
     def exposition(self) -> bytes:
         return prometheus.generate_latest(self._registry)
@@ -94,16 +97,16 @@ class _State(Collector):
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
-        admission, workers = service.admission, service.workers
+        admission, scheduler = service.admission, service.scheduler
         for name, meaning, value in (
             ("ready", "1 while requests are taken.", service.ready and not fatal_error()),
             ("requests_in_flight", "Requests admitted and not yet answered.", admission.requests),
             ("requests_in_flight_limit", "The most requests admitted.", admission.max_requests),
             ("buffered_bytes", "Room held for the uploads in flight.", admission.bytes),
             ("buffered_limit_bytes", "The most room held for uploads.", admission.max_bytes),
-            ("queue_depth", "Requests waiting for a worker.", workers.waiting),
-            ("workers", "Requests that can be worked on at once.", workers.count),
-            ("workers_busy", "Requests being worked on.", workers.busy),
+            ("queue_depth", "Requests waiting for a worker.", sum(map(scheduler.waiting, SHARES))),
+            ("workers", "Requests that can be worked on at once.", scheduler.workers),
+            ("workers_busy", "Requests being worked on.", scheduler.busy),
         ):
             yield GaugeMetricFamily(f"pointserve_{name}", meaning, value)
 
@@ -116,13 +119,14 @@ class _State(Collector):
 
         yield InfoMetricFamily("pointserve_build", "The versions that are running.", self._build)
         models = InfoMetricFamily("pointserve_model", "The models that are loaded.")
-        for name, model in service.registry.models.items():
+        for name, served in service.registry.models.items():
+            model = served.pipeline
             facts = {
                 "model": name,
                 "task": model.task,
                 "network": model.manifest.network.name,
                 "weights": (model.manifest.weights_sha256 or "")[:12],
-                "device": str(model.engine.device),
+                "device": ",".join(device.name for device in served.copies),
                 "engine": service.settings.engine,
                 "precision": service.settings.precision,
             }

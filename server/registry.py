@@ -1,14 +1,14 @@
 """The models that are served. A client's model name is a key here, and never part of a path."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..geometry import InputError
-from ..models.catalog import BUNDLED, load, locate, models_in
-from ..models.device import choose_device
+from ..models.catalog import BUNDLED, locate, models_in
 from ..models.folder import ModelError, read_manifest
-from ..models.model import Model
 from ..models.networks import Task
+from .devices import Device, Served
 from .settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -32,25 +32,20 @@ def find_folders(settings: Settings) -> dict[str, Path]:
 class Registry:
     """Knows each model's manifest from the start, and the model itself once it is warm."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        choose_device(settings.device)  # A missing GPU is reported before anything is served.
+    def __init__(self, settings: Settings, devices: Sequence[Device]) -> None:
+        self._devices = devices
         self._folders = find_folders(settings)
         if not self._folders:
             raise ModelError("there is no model to serve; name a model folder, or --models-dir")
         self.manifests = {name: read_manifest(folder) for name, folder in self._folders.items()}
-        self.models: dict[str, Model] = {}
+        self.models: dict[str, Served] = {}
 
     def load(self) -> None:
         """Load and warm up every model. This blocks, for a minute if kernels must be compiled."""
-        settings, models = self._settings, {}
         for name, folder in self._folders.items():
-            models[name] = load(
-                folder, device=settings.device, engine=settings.engine, precision=settings.precision
-            )
-            models[name].warm_up()
-            _log.info("Loaded %s on %s", name, models[name].engine.device)
-        self.models = models
+            served = Served({device: device.load(folder) for device in self._devices})
+            self.models = self.models | {name: served}
+            _log.info("Loaded %s on %s", name, ", ".join(each.name for each in self._devices))
 
     def names_for(self, task: Task) -> list[str]:
         return [name for name, manifest in self.manifests.items() if manifest.task == task]

@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 import orjson
@@ -13,32 +13,50 @@ from starlette.requests import ClientDisconnect, Request
 from ..geometry import InputError, Limits, Shape
 from ..models.device import fatal_error
 from ..models.inspection import READING_OPTIONS, inspect
-from ..models.model import Model
 from ..models.networks import Task
 from ..models.options import Options
 from ..models.outputs import check_output
 from .admission import Admission
 from .body import declared_size, receive_body
+from .devices import Device, local_devices
 from .problems import Problem
 from .registry import Registry
+from .scheduler import Scheduler
 from .settings import Settings
-from .trace import Trace
+from .steps import call, label
+from .tickets import Steps
+from .trace import Abandoned, Trace
 from .upload import Envelope
-from .workers import Workers
+
+T = TypeVar("T")
+
+_BYTES_A_POINT = 12  # until a file has been read
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    """Args:
+        devices: where samples run; by default, what `--device` names.
+
+    Attributes:
+        stopping: is set at the very start of a stop.
+    """
+
+    def __init__(self, settings: Settings, devices: Sequence[Device] | None = None) -> None:
         self.settings = settings
-        self.registry = Registry(settings)
+        threads = torch.get_num_threads()
+        if devices is None:
+            devices = local_devices(settings, threads)
+            # The thread that feeds a GPU spins while it waits.
+            threads = max(1, threads - sum(not device.on_cpu for device in devices))
+        self.registry = Registry(settings, devices)
+        self.scheduler = Scheduler(devices, threads, settings.workers)
         self.admission = Admission(settings.max_requests, settings.max_buffered_bytes)
-        self.workers = Workers(settings.workers, torch.get_num_threads())
         self.limits = Limits(settings.max_bytes, settings.max_points)
         self.ready = False
+        self.stopping = asyncio.Event()
 
     async def warm_up(self) -> None:
-        async with self.workers.borrow(nullcontext()) as worker:
-            await worker.run(self.registry.load)
+        await self.scheduler.submit(call(self.registry.load), background=True)
         # What is alive now stays so, and a full collection over it would stall a request.
         gc.collect()
         gc.freeze()
@@ -60,33 +78,43 @@ class Service:
         trace.model = name = self.registry.choose(query.pop("model", None), task)
         options = Options.parse(query)
         check_output(self.registry.manifests[name], options)
+        envelope = Envelope.of(request.headers)
+        self.check_ready()
+        served = self.registry.models[name]
 
-        def label(shape: Shape) -> bytes:
-            return _label(self.registry.models[name], shape, options, trace)
+        def work(pieces: list[bytes], limits: Limits) -> Steps[bytes]:
+            shape = _read(envelope, pieces, options, limits, trace)
+            prediction = yield from label(served, shape, options, trace)
+            with trace.stage("write"):
+                return prediction.encode(options.output)
 
-        return await self._answer(request, options, label), options
+        return await self.answer(request, work), options
 
     async def inspect(self, request: Request) -> bytes:
         """What the file holds, and which of the served models can take it, as JSON."""
+        trace: Trace = request.scope["trace"]
         query = _query(request)
         if unknown := sorted(query.keys() - READING_OPTIONS):
             known = ", ".join(READING_OPTIONS)
             problem = f"unknown option {unknown[0][:80]!r}; the options are {known}"
             raise InputError("bad_parameter", problem)
         options = Options.parse(query)
+        envelope = Envelope.of(request.headers)
 
-        def describe(shape: Shape) -> bytes:
-            with request.scope["trace"].stage("prepare"):
+        def describe(pieces: list[bytes], limits: Limits) -> bytes:
+            shape = _read(envelope, pieces, options, limits, trace)
+            with trace.stage("prepare"):
                 return orjson.dumps(inspect(shape, self.registry.manifests, options))
 
-        return await self._answer(request, options, describe)
+        return await self.answer(request, lambda *given: call(lambda: describe(*given)))
 
-    async def _answer(
-        self, request: Request, options: Options, work: Callable[[Shape], bytes]
-    ) -> bytes:
-        """Admit and receive a file, then read it and do `work` in a worker."""
+    async def answer(self, request: Request, work: Callable[[list[bytes], Limits], Steps[T]]) -> T:
+        """Admit a request and receive its body, then run `work(pieces, limits)` on the workers.
+
+        The work must unpack and read within those limits. It stops at the request's deadline, and
+        when its client has gone.
+        """
         trace: Trace = request.scope["trace"]
-        envelope = Envelope.of(request.headers)
         size = declared_size(request, self.limits.max_bytes)
         self.check_ready()
         reserve = trace.held.enter_context(self.admission.admit())
@@ -97,24 +125,26 @@ class Service:
             pieces = await receive_body(request, self.limits.max_bytes, patience, reserve)
         trace.size = sum(map(len, pieces))
 
-        def read_and_work() -> bytes:
-            with trace.stage("read"):
-                shape = envelope.read(pieces, options, self.limits)
-            trace.points = len(shape.points)
-            return work(shape)
+        steps = work(pieces, self.limits)
+        ticket = self.scheduler.submit(steps, trace, points=trace.size // _BYTES_A_POINT)
 
+        async def watch_client() -> None:
+            await request.receive()
+            ticket.cancel()
+
+        watcher = asyncio.create_task(watch_client())
         try:
             async with asyncio.timeout(self.settings.request_timeout):
-                must_wait = self.workers.busy == self.workers.count
-                async with self.workers.borrow(trace.stage("queue")) as worker:
-                    if must_wait and await request.is_disconnected():
-                        raise ClientDisconnect
-                    return await worker.run(read_and_work)
+                return await ticket
+        except Abandoned:
+            raise ClientDisconnect from None
         except TimeoutError:
             raise Problem(
                 "timeout",
                 f"there was no result within {self.settings.request_timeout:g} s of the upload",
             ) from None
+        finally:
+            watcher.cancel()
 
 
 def _query(request: Request) -> dict[str, str]:
@@ -125,12 +155,10 @@ def _query(request: Request) -> dict[str, str]:
     return query
 
 
-def _label(model: Model, shape: Shape, options: Options, trace: Trace) -> bytes:
-    def stage(name: str) -> AbstractContextManager[None]:
-        if name == "infer":
-            trace.batches.append(1)  # `Model.run` gives the network one cloud at a time.
-        return trace.stage(name)
-
-    prediction = model.run(shape, options, stage)
-    with trace.stage("write"):
-        return prediction.encode(options.output)
+def _read(
+    envelope: Envelope, pieces: list[bytes], options: Options, limits: Limits, trace: Trace
+) -> Shape:
+    with trace.stage("read"):
+        shape = envelope.read(pieces, options, limits)
+    trace.points = len(shape.points)
+    return shape

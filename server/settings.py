@@ -16,6 +16,7 @@ class Settings:
     engine: str = "torchscript"
     precision: str = "fp32"
     workers: int | None = None
+    batch_points: int | None = None
 
     max_bytes: int = 256 << 20
     max_points: int = 5_000_000

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from threading import Lock
 from time import perf_counter
+
+_adding = Lock()  # A request's samples may be on several workers.
 
 
 class Abandoned(Exception):
@@ -16,8 +19,8 @@ class Trace:
 
     Attributes:
         route, model: a route's pattern and a served model's name, never a client's text.
+        caller: stands for the request's API key, across restarts; empty on a keyless server.
         status: stays 499, as nginx has it, if the client leaves before the reply.
-        batches: how many clouds each of its forward passes held.
         seconds: the time spent in each stage.
         held: what is released once the reply has left.
     """
@@ -25,11 +28,11 @@ class Trace:
     id: str
     route: str = "unknown"
     model: str = ""
+    caller: str = ""
     status: int = 499
     code: str | None = None
     size: int | None = None
     points: int | None = None
-    batches: list[int] = field(default_factory=list)
     started: float = field(default_factory=perf_counter)
     seconds: dict[str, float] = field(default_factory=dict)
     held: ExitStack = field(default_factory=ExitStack)
@@ -48,9 +51,12 @@ class Trace:
         try:
             yield
         finally:
+            self.add(name, perf_counter() - start)
+
+    def add(self, stage: str, seconds: float) -> None:
+        with _adding:
             # A new dict: after a timeout, the event loop reads this while a worker writes.
-            total = self.seconds.get(name, 0) + perf_counter() - start
-            self.seconds = {**self.seconds, name: total}
+            self.seconds = {**self.seconds, stage: self.seconds.get(stage, 0) + seconds}
 
     def server_timing(self) -> bytes:
         stages = {**self.seconds, "total": self.elapsed}

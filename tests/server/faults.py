@@ -20,18 +20,18 @@ def install(folder):
     from pointserve.models import Model, device
 
     hold, broken, fatal = (Path(folder, name) for name in ("hold", "broken", "fatal"))
-    run, warm_up = Model.run, Model.warm_up
+    prepare, warm_up = Model.prepare, Model.warm_up
 
     def wait():
         while hold.exists():
             time.sleep(0.02)
 
-    def staged_run(self, shape, options, *rest):
+    def staged_prepare(self, shape, options):
         if options.top_k == HOLD:
             wait()
         if options.top_k == CRASH:
             raise RuntimeError("a secret of the inside")
-        return run(self, shape, options, *rest)
+        return prepare(self, shape, options)
 
     def staged_warm_up(self):
         wait()
@@ -39,6 +39,6 @@ def install(folder):
             raise device.DeviceError(broken.read_text())
         warm_up(self)
 
-    Model.run, Model.warm_up = staged_run, staged_warm_up
+    Model.prepare, Model.warm_up = staged_prepare, staged_warm_up
     device.fatal_error = lambda: "illegal memory access" if fatal.exists() else None
     gc.disable()  # Memory that only a collection would free counts as a leak.

@@ -30,7 +30,7 @@ def start(model_folders, switches, **variables):
         "POINTSERVE_MAX_POINTS": MAX_POINTS,
         "POINTSERVE_MAX_REQUESTS": MAX_REQUESTS,
         "POINTSERVE_MAX_BUFFERED_BYTES": 20 * MIB,
-        "POINTSERVE_WORKERS": 2,
+        "POINTSERVE_THREADS": 1,
     }
     return Server(env=limits | variables, prelude=faults.prelude(switches))
 

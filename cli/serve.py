@@ -69,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--max-points", "the most points in a file", **count)
     option("--max-requests", "requests in flight, past which the reply is 429", **count)
     option("--max-buffered-bytes", "uploads held at once, past which the reply is 429", **size)
+    option("--max-buffered-points", "the same for the points of those files", **count)
     option("--client-timeout", "how long a client may stall, sending or reading", **seconds)
     option("--request-timeout", "from the end of an upload to its result", **seconds)
     option("--shutdown-timeout", "how long a stop waits for requests in flight", **seconds)

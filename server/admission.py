@@ -1,47 +1,174 @@
-"""Bounds the requests in flight, and the bytes that their uploads hold."""
+"""Bounds the work in flight: its requests, its bytes, its points and the memory that they need."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import NamedTuple
 
+from ..geometry import Limits, Shape
+from .lanes import SMALL_POINTS
 from .problems import Problem
+from .settings import Settings
 
-# Uploads up to this size are bounded by their count alone, so large ones cannot shut them out.
+# Work up to this size has memory kept for it, so that large files cannot shut it out.
 SMALL_UPLOAD = 1 << 20
+_KEPT_FOR_SMALL = 0.1
+
+# Until a file is read it is taken to hold bare float32 points, the densest plain format.
+BYTES_A_POINT = 12
+# Peak memory from read to reply: for each byte unpacked, each point and each face.
+_BYTE_COST, _POINT_COST, _FACE_COST = 3, 160, 160
+
+
+class Load(NamedTuple):
+    size: int = 0
+    points: int = 0
+    faces: int = 0
+
+    @property
+    def memory(self) -> int:
+        return _BYTE_COST * self.size + _POINT_COST * self.points + _FACE_COST * self.faces
+
+    @property
+    def small(self) -> bool:
+        return self.size <= SMALL_UPLOAD and max(self.points, self.faces) <= SMALL_POINTS
 
 
 class Admission:
-    """Used from the event loop only."""
+    """Any thread may use it.
 
-    def __init__(self, max_requests: int, max_bytes: int) -> None:
-        self.max_requests, self.max_bytes = max_requests, max_bytes
-        self.requests = self.bytes = 0
+    Attributes:
+        requests, bytes, points: what direct requests hold.
+        memory, max_memory: the estimated need of all work, jobs included, and the room for it.
+    """
 
-    @contextmanager
-    def admit(self) -> Iterator[Callable[[int], None]]:
-        """Hold one request's place. Gives `reserve(size)`, which makes room for its upload.
+    def __init__(self, settings: Settings) -> None:
+        self.max_requests = settings.max_requests
+        self.max_bytes, self.max_points = settings.max_buffered_bytes, settings.max_buffered_points
+        self.max_memory = math.inf
+        self.requests = self.bytes = self.points = self.memory = 0
+        self._large_memory = 0
+        self._lock = Lock()
 
-        Both raise `overloaded` at once where there is no room.
-        """
-        if self.requests >= self.max_requests:
-            raise _overloaded(f"{self.requests} requests")
-        held = 0
+    def admit(self, limits: Limits, *, background: bool = False) -> "Place":
+        """A place for one file within those limits. A job's counts only towards memory."""
+        with self._lock:
+            if not background:
+                if self.requests >= self.max_requests:
+                    raise overloaded(f"{self.requests} requests")
+                self.requests += 1
+        return Place(self, limits, background)
 
-        def reserve(size: int) -> None:
-            nonlocal held
-            if size <= held:
+    def _move(self, place: "Place", load: Load, known: Load) -> None:
+        """Change what a place holds to `load`, of which `known` is no guess."""
+        most = self.max_memory * (1 - _KEPT_FOR_SMALL)
+        if known.memory > most:
+            raise Problem(
+                "too_large",
+                f"the file needs about {known.memory >> 20:,} MiB of memory, and this server has "
+                f"{int(most) >> 20:,} MiB for one file",
+            )
+        memory = int(min(load.memory, most))
+        with self._lock:
+            if place.released:
                 return
-            others = self.bytes - held
-            if size > SMALL_UPLOAD and others and others + size > self.max_bytes:
-                raise _overloaded(f"{others:,} bytes of other uploads")
-            self.bytes, held = others + size, size
+            before = place.load
+            self._count(place, -1)
+            try:
+                if memory > place.memory and (
+                    self.memory + memory > self.max_memory
+                    or (not load.small and self._large_memory + memory > most)
+                ):
+                    raise overloaded(f"files that need {self.memory >> 20:,} MiB of memory")
+                if not (load.small or place.background):
+                    if _passes(self.bytes, before.size, load.size, self.max_bytes):
+                        raise overloaded(f"{self.bytes:,} bytes of other uploads")
+                    if _passes(self.points, before.points, load.points, self.max_points):
+                        raise overloaded(f"{self.points:,} points of other files")
+                place.load, place.memory = load, memory
+            finally:
+                self._count(place, 1)
 
-        self.requests += 1
-        try:
-            yield reserve
-        finally:
-            self.requests -= 1
-            self.bytes -= held
+    def _release(self, place: "Place") -> None:
+        with self._lock:
+            if not place.released:
+                place.released = True
+                self._count(place, -1)
+                self.requests -= not place.background
+
+    def _count(self, place: "Place", sign: int) -> None:
+        self.memory += sign * place.memory
+        if not place.load.small:
+            self._large_memory += sign * place.memory
+        if not place.background:
+            self.bytes += sign * place.load.size
+            self.points += sign * place.load.points
 
 
-def _overloaded(load: str) -> Problem:
+def _passes(others: int, before: int, after: int, limit: int) -> bool:
+    """A file that is alone is bounded only by the limits on one file."""
+    return after > before and others > 0 and others + after > limit
+
+
+class Place:
+    """One file's room. What would grow it raises `overloaded`, or `too_large` if it never fits.
+
+    Attributes:
+        limits: read within these, and the place grows as the file unpacks, before any allocation.
+    """
+
+    def __init__(self, admission: Admission, limits: Limits, background: bool) -> None:
+        self._admission, self._most = admission, limits
+        self.background, self.released = background, False
+        self.load = self._known = Load()
+        self.memory = 0
+
+    @property
+    def limits(self) -> Limits:
+        return _Metered(self._most.max_bytes, self._most.max_points, grow=self._grow)
+
+    def expect(self, size: int) -> None:
+        """Make room for a file of this size, and for the points that it may hold."""
+        self._grow(Load(size), guess=min(size // BYTES_A_POINT, self._most.max_points))
+
+    def settle(self, shape: Shape) -> None:
+        """Replace the guess, once the file has been read."""
+        self._known = Load(self._known.size, len(shape.points), shape.face_count)
+        self._admission._move(self, self._known, self._known)
+
+    async def wait(self, size: int) -> None:
+        """`expect`, when there is room: also for all that an earlier read was refused."""
+        while True:
+            try:
+                return self.expect(size)
+            except Problem as problem:
+                if problem.code != "overloaded":
+                    raise
+            self._admission._move(self, Load(), Load())  # Two that wait must not block each other.
+            await asyncio.sleep(0.25)
+
+    def release(self) -> None:
+        self._admission._release(self)
+
+    def _grow(self, asked: Load, guess: int = 0) -> None:
+        self._known = Load(*map(max, self._known, asked))
+        load = Load(*map(max, self.load, self._known, (0, guess, 0)))
+        if load != self.load:
+            self._admission._move(self, load, self._known)
+
+
+@dataclass(frozen=True)
+class _Metered(Limits):
+    """Readers check each count against their limits before they set memory aside for it."""
+
+    grow: Callable[[Load], None] = field(kw_only=True)
+
+    def check(self, *, size: int = 0, points: int = 0, faces: int = 0, corners: int = 0) -> None:
+        super().check(size=size, points=points, faces=faces, corners=corners)
+        self.grow(Load(size, points, max(faces, corners // 4)))
+
+
+def overloaded(load: str) -> Problem:
     return Problem("overloaded", f"the server is busy with {load}; try again shortly")

@@ -175,13 +175,13 @@ class Scheduler:
         for ticket in lane.tickets:
             if room <= 0:
                 break
-            if ticket.queued and ticket is not first and not ticket.ended:
-                mate = ticket.queued[0]
-                if mate.served is head.served and not mate.alone:
-                    if len(mate.sample.points) <= room:
-                        batch.tickets.append(ticket)
-                        batch.passes.append(mate)
-                        room -= len(mate.sample.points)
+            if not ticket.queued or ticket is first or ticket.ended:
+                continue
+            mate = ticket.queued[0]
+            if mate.served is head.served and not mate.alone and len(mate.sample.points) <= room:
+                batch.tickets.append(ticket)
+                batch.passes.append(mate)
+                room -= len(mate.sample.points)
         return batch, room < size
 
     def _share(self, turn: Turn, free: int, now: float) -> int:
@@ -264,7 +264,7 @@ class Scheduler:
         return settle
 
     def _infer(self, batch: Turn, device: Device) -> Callable[[], None]:
-        """Run a batch. If one of several fails, each is run again alone to find whose fault it is."""
+        """Run a batch. If it fails, each pass is run again alone, to find whose fault it is."""
         served: Served = batch.passes[0].served
         logits = []
         try:

@@ -16,7 +16,7 @@ from ..models.inspection import READING_OPTIONS, inspect
 from ..models.networks import Task
 from ..models.options import Options
 from ..models.outputs import check_output
-from .admission import Admission
+from .admission import BYTES_A_POINT, Admission, Place
 from .body import declared_size, receive_body
 from .devices import Device, local_devices
 from .problems import Problem
@@ -29,8 +29,6 @@ from .trace import Abandoned, Trace
 from .upload import Envelope
 
 T = TypeVar("T")
-
-_BYTES_A_POINT = 12  # until a file has been read
 
 
 class Service:
@@ -50,7 +48,7 @@ class Service:
             threads = max(1, threads - sum(not device.on_cpu for device in devices))
         self.registry = Registry(settings, devices)
         self.scheduler = Scheduler(devices, threads, settings.workers)
-        self.admission = Admission(settings.max_requests, settings.max_buffered_bytes)
+        self.admission = Admission(settings)
         self.limits = Limits(settings.max_bytes, settings.max_points)
         self.ready = False
         self.stopping = asyncio.Event()
@@ -82,8 +80,8 @@ class Service:
         self.check_ready()
         served = self.registry.models[name]
 
-        def work(pieces: list[bytes], limits: Limits) -> Steps[bytes]:
-            shape = _read(envelope, pieces, options, limits, trace)
+        def work(pieces: list[bytes], place: Place) -> Steps[bytes]:
+            shape = _read(envelope, pieces, options, place, trace)
             prediction = yield from label(served, shape, options, trace)
             with trace.stage("write"):
                 return prediction.encode(options.output)
@@ -101,32 +99,33 @@ class Service:
         options = Options.parse(query)
         envelope = Envelope.of(request.headers)
 
-        def describe(pieces: list[bytes], limits: Limits) -> bytes:
-            shape = _read(envelope, pieces, options, limits, trace)
+        def describe(pieces: list[bytes], place: Place) -> bytes:
+            shape = _read(envelope, pieces, options, place, trace)
             with trace.stage("prepare"):
                 return orjson.dumps(inspect(shape, self.registry.manifests, options))
 
         return await self.answer(request, lambda *given: call(lambda: describe(*given)))
 
-    async def answer(self, request: Request, work: Callable[[list[bytes], Limits], Steps[T]]) -> T:
-        """Admit a request and receive its body, then run `work(pieces, limits)` on the workers.
+    async def answer(self, request: Request, work: Callable[[list[bytes], Place], Steps[T]]) -> T:
+        """Admit a request and receive its body, then run `work(pieces, place)` on the workers.
 
-        The work must unpack and read within those limits. It stops at the request's deadline, and
-        when its client has gone.
+        The work must unpack and read within `place.limits`, then call `place.settle`. It stops at
+        the request's deadline, and when its client has gone.
         """
         trace: Trace = request.scope["trace"]
         size = declared_size(request, self.limits.max_bytes)
         self.check_ready()
-        reserve = trace.held.enter_context(self.admission.admit())
-        reserve(size)
+        place = self.admission.admit(self.limits)
+        trace.held.callback(place.release)
+        place.expect(size)
 
         with trace.stage("upload"):
             patience = self.settings.client_timeout
-            pieces = await receive_body(request, self.limits.max_bytes, patience, reserve)
+            pieces = await receive_body(request, self.limits.max_bytes, patience, place.expect)
         trace.size = sum(map(len, pieces))
 
-        steps = work(pieces, self.limits)
-        ticket = self.scheduler.submit(steps, trace, points=trace.size // _BYTES_A_POINT)
+        steps = work(pieces, place)
+        ticket = self.scheduler.submit(steps, trace, points=trace.size // BYTES_A_POINT)
 
         async def watch_client() -> None:
             await request.receive()
@@ -145,6 +144,8 @@ class Service:
             ) from None
         finally:
             watcher.cancel()
+            if ticket.running:  # A thread cannot be stopped, and it still has the file.
+                ticket.when_over(trace.held.pop_all().close)
 
 
 def _query(request: Request) -> dict[str, str]:
@@ -156,9 +157,10 @@ def _query(request: Request) -> dict[str, str]:
 
 
 def _read(
-    envelope: Envelope, pieces: list[bytes], options: Options, limits: Limits, trace: Trace
+    envelope: Envelope, pieces: list[bytes], options: Options, place: Place, trace: Trace
 ) -> Shape:
     with trace.stage("read"):
-        shape = envelope.read(pieces, options, limits)
+        shape = envelope.read(pieces, options, place.limits)
+    place.settle(shape)
     trace.points = len(shape.points)
     return shape

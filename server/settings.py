@@ -22,6 +22,7 @@ class Settings:
     max_points: int = 5_000_000
     max_requests: int = 256
     max_buffered_bytes: int = 1 << 30
+    max_buffered_points: int = 20_000_000
 
     client_timeout: float = 30
     request_timeout: float = 120

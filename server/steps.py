@@ -40,11 +40,12 @@ def label(
     with trace.stage("prepare"):
         prepared = model.prepare(shape, options)
         tally, samples = model.tally(prepared), iter(prepared)
+        total = prepared.count if progress else 0
     out: deque[Sample] = deque()
     done = 0
     while True:
         if progress:
-            progress(done, max(getattr(prepared, "count", 1), done))
+            progress(done, total)
         window = 1 + sum([1 if device.on_cpu else 2 * device.slots for device in served.copies])
         with trace.stage("prepare"):
             fresh = list(islice(samples, max(0, min(window - len(out), _SAMPLES_A_STEP))))

@@ -40,7 +40,9 @@ class Ticket(Generic[T]):
         cost: the seconds of the whole server's capacity that it has used.
     """
 
-    def __init__(self, steps: Steps[T], trace: Trace, withdraw: Callable[["Ticket[T]"], None]):
+    def __init__(
+        self, steps: Steps[T], trace: Trace, withdraw: Callable[["Ticket[T]"], None]
+    ) -> None:
         self.trace = trace
         self.cost = 0.0
         self._withdraw = withdraw
@@ -101,6 +103,7 @@ class Ticket(Generic[T]):
 
     def close(self) -> None:
         self.out.clear()
+        self.queued.clear()
         try:
             self.steps.close()
         finally:

@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output",
         metavar="PATH",
-        help="a .ply, .npz, .las, .laz or .json file for one input, or a folder to fill",
+        help="a .ply, .npz, .las, .laz, .json or .png file for one input, or a folder to fill",
     )
     parser.add_argument(
         "--output-format",
-        choices=["ply", "npz", "las", "laz", "json"],
+        choices=["ply", "npz", "las", "laz", "json", "png"],
         help="for a folder's files (default: LAS, LAZ and NPZ stay so, the rest become PLY)",
     )
     parser.add_argument(
@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> int:
     from ..models.prediction import output_for
     from .destinations import output_folder, pair_files
 
-    given = {name: getattr(args, name) for name in Options.model_fields if name != "output"}
-    options = Options.parse(given)
+    names = Options.model_fields.keys() - {"output", "attach"}
+    options = Options.parse({name: getattr(args, name) for name in names})
     pairs = pair_files(args.files, args.output, args.output_format)
     set_up_process(args.threads)
     model = load_model(args.model, args)
@@ -84,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
                 f"{destination} exists, and is not an earlier result as it was written; "
                 "change --output, or replace it with --force",
             )
-        output = output_for(destination) if destination else "json"
+        saved = output_for(destination) if destination else None
+        output = None if saved == "png" else saved  # Any result can be drawn.
         result = model.predict(source, **options.model_dump(exclude_unset=True), output=output)
         if destination and not done:
             destination.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,8 @@ from .validation import Record, one_line
 
 _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
-Output = Literal["json", "ply", "npz", "las", "laz"]
+LabelledFormat = Literal["ply", "npz", "las", "laz"]
+Output = Literal["json", LabelledFormat, "view"]
 
 
 class Options(Record):
@@ -46,7 +47,12 @@ class Options(Record):
         None, description="Label a mesh's vertices or its faces. Mesh models default to faces."
     )
     output: Annotated[Output, _ANY_CASE] = Field(
-        "json", description="The reply: JSON, or the file with labels added."
+        "json",
+        description="The reply: JSON, the file with labels added, or `view`: a safetensors file "
+        "of points, triangles and labels to draw.",
+    )
+    attach: Annotated[LabelledFormat | None, _ANY_CASE] = Field(
+        None, description="With `output=view`, the format of a labelled file to carry along."
     )
     recolor: bool = Field(False, description="Replace the file's own colours with class colours.")
     set_classification: bool = Field(

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..geometry import InputError, Shape
 from ..geometry.formats import Labels, write_las, write_npz, write_ply
 from .manifest import Manifest
-from .options import Options, Output
+from .options import LabelledFormat, Options
 
 
 def check_output(manifest: Manifest, options: Options) -> None:
@@ -15,8 +15,12 @@ def check_output(manifest: Manifest, options: Options) -> None:
         raise InputError(
             "bad_parameter", "set_classification needs a model with ASPRS codes; this one has none"
         )
+    if options.attach and options.output != "view":
+        raise InputError(
+            "bad_parameter", "attach needs output=view; for the file alone, use output"
+        )
     on = options.on or ("faces" if manifest.preprocessing.frame == "mesh" else "points")
-    if options.output in ("las", "laz") and on == "faces":
+    if (options.attach or options.output) in ("las", "laz") and on == "faces":
         raise InputError("bad_parameter", "LAS has no faces; label points, or write PLY or NPZ")
 
 
@@ -25,24 +29,15 @@ def class_colors(manifest: Manifest) -> NDArray[np.uint8]:
     return np.frombuffer(colors, np.uint8).reshape(-1, 3)
 
 
-def labelled_file(
-    shape: Shape,
-    ids: NDArray[np.int32],
-    confidence: NDArray[np.float32],
-    manifest: Manifest,
-    options: Options,
-    output: Output,
-) -> bytes:
-    on, palette = options.on or "points", class_colors(manifest)
-    labels = Labels(ids, confidence, on, manifest.classes, palette, manifest.asprs_codes)
-    if output == "ply":
+def labelled_file(shape: Shape, labels: Labels, options: Options, format: LabelledFormat) -> bytes:
+    if format == "ply":
         return write_ply(shape, labels, recolor=options.recolor)
-    if output == "npz":
+    if format == "npz":
         return write_npz(shape, labels)
     return write_las(
         shape,
         labels,
-        compressed=output == "laz",
+        compressed=format == "laz",
         recolor=options.recolor,
         set_classification=options.set_classification,
     )

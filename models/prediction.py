@@ -4,27 +4,33 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from ..geometry import InputError, Shape
+from ..geometry.display import Figure, figure_of
 from ..geometry.files import write_whole
+from ..geometry.formats import Labels
 from ..geometry.open3d_geometry import to_open3d
 from ..geometry.samples import On
+from ..geometry.specs import ScenePreparation
 from .manifest import Manifest
-from .options import Options, Output
+from .options import LabelledFormat, Options, Output
 from .outputs import class_colors, labelled_file
+from .view import encode_view
+
+Saved = Literal[LabelledFormat, "json", "png"]
 
 
-def output_for(path: Path) -> Output:
+def output_for(path: Path) -> Saved:
     """The output format that a file name asks for."""
-    for output in get_args(Output):
+    for output in get_args(Saved):
         if path.suffix.lower() == f".{output}":
             return output
-    endings = " or ".join(f".{output}" for output in get_args(Output))
+    endings = " or ".join(f".{output}" for output in get_args(Saved))
     raise InputError("bad_parameter", f"cannot write {path.name!r}: its name must end in {endings}")
 
 
@@ -52,32 +58,58 @@ class Prediction(ABC):
     def _answer(self) -> dict[str, Any]:
         """The task's own part of the JSON reply."""
 
+    def _summary(self) -> dict[str, Any]:
+        """The JSON reply without the columns that have a value for each row."""
+        return {key: value for key, value in self._reply().items() if not hasattr(value, "shape")}
+
+    def _reply(self) -> dict[str, Any]:
+        head = {"model": self.model, "task": self.manifest.task}
+        return {**head, **self._answer(), "notes": self.notes}
+
     @abstractmethod
     def _columns(self) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """A label and a confidence for each point or face."""
 
+    def _labels(self) -> Labels:
+        palette, codes = class_colors(self.manifest), self.manifest.asprs_codes
+        return Labels(*self._columns(), self.on, self.classes, palette, codes)
+
+    def _figure(self, as_cloud: bool = False) -> Figure:
+        is_scene = isinstance(self.manifest.preprocessing, ScenePreparation)
+        return figure_of(self.shape, self.on, self.options.up, is_scene=is_scene, as_cloud=as_cloud)
+
     def to_json(self, **extra: Any) -> bytes:
         """The REST reply, on one line, after any extra keys."""
-        head = {**extra, "model": self.model, "task": self.manifest.task}
-        reply = {**head, **self._answer(), "notes": self.notes}
-        return orjson.dumps(reply, option=orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(extra | self._reply(), option=orjson.OPT_SERIALIZE_NUMPY)
 
     def to_ply(self) -> bytes:
         """The file that was given, with labels, confidence and class colours added."""
         return self.encode("ply")
 
+    def to_png(self) -> bytes:
+        """A picture of the shape in its class colours, with a legend."""
+        from .picture import picture  # Late: only a picture needs Pillow and its own kernels.
+
+        return picture(self._figure, self._labels(), self._summary())
+
     def to_open3d(self) -> Any:
         """An Open3D `PointCloud` or `TriangleMesh` of the same points, coloured by class."""
         return to_open3d(self.shape, self._columns()[0], self.on, class_colors(self.manifest))
 
-    def encode(self, output: Output) -> bytes:
-        """The JSON reply, or the file that was given with labels and confidence added."""
+    def encode(self, output: Output | Saved) -> bytes:
+        """The JSON reply, a picture, a view, or the file that was given with labels added."""
         if output == "json":
             return self.to_json()
-        return labelled_file(self.shape, *self._columns(), self.manifest, self.options, output)
+        if output == "png":
+            return self.to_png()
+        if output == "view":
+            file = self.encode(self.options.attach) if self.options.attach else None
+            reply = self._summary() | {"classes": self.classes, "colors": self.manifest.colors}
+            return encode_view(self._figure(), reply, self._labels(), file)
+        return labelled_file(self.shape, self._labels(), self.options, output)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.ply`, `.npz`, `.las`, `.laz` or `.json` file."""
+        """Write a `.ply`, `.npz`, `.las`, `.laz` or `.json` file, or a `.png` picture."""
         write_whole(Path(path), self.encode(output_for(Path(path))))
 
 

@@ -16,6 +16,19 @@ Color = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$")]
 ClassName = Annotated[str, StringConstraints(min_length=1)]
 
 
+class LabelCodes(Record):
+    """How the training files were labelled, so that files like them can be scored as they are.
+
+    Attributes:
+        field: the one that held the labels, if it had to be named.
+        codes: each class's labels.
+    """
+
+    field: str | None = None
+    codes: tuple[tuple[int, ...], ...]
+    ignored: tuple[int, ...] = ()
+
+
 class Manifest(Record):
     """A model's task, network, preprocessing, classes, origin and scores.
 
@@ -23,6 +36,7 @@ class Manifest(Record):
         asprs_codes: each class's code in a LAS file's `classification`.
         one_group_per_shape: classes are named `group/part`, and a shape takes all its labels from
             the group that fits it best: no chair gets a human's hand.
+        temperature: above 1 it lowers the reported confidence, and below 1 it raises it.
         data, licence: what the model was trained on, and the terms that follow from that.
         scores: fractions by split and measure, as in `{"test": {"accuracy": 0.9}}`.
     """
@@ -38,6 +52,8 @@ class Manifest(Record):
     )
     asprs_codes: tuple[Annotated[int, Field(ge=0, le=255)], ...] | None = None
     one_group_per_shape: bool = False
+    temperature: float = Field(default=1.0, ge=0.1, le=10)
+    labels: LabelCodes | None = None
     data: str = ""
     licence: str = ""
     scores: dict[str, dict[str, float]] = Field(default_factory=dict)
@@ -53,6 +69,8 @@ class Manifest(Record):
             raise ValueError(
                 f"{len(self.classes)} classes have {len(self.asprs_codes)} ASPRS codes"
             )
+        if self.labels and len(self.labels.codes) != len(self.classes):
+            raise ValueError("labels.codes must have one list for each class")
         if self.preprocessing.min_points < self.network.min_points:
             raise ValueError(f"this network needs min_points of {self.network.min_points} or more")
         spec = self.preprocessing

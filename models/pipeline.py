@@ -87,6 +87,9 @@ class Pipeline(ABC):
         options = options.model_copy(update={"on": on})
         common = (self.name, self.manifest, shape, options, (*shape.notes, *prepared.notes))
         probabilities = tally.probabilities()
+        if self.manifest.temperature != 1:  # The same as dividing logits by it.
+            probabilities = probabilities.pow(1 / self.manifest.temperature)
+            probabilities /= probabilities.sum(dim=1, keepdim=True)
         if self.task == "classification":
             return Classification(*common, probabilities[0].numpy())
         if self.manifest.one_group_per_shape:

@@ -1,7 +1,6 @@
-"""Labelled data on disk: class folders, or files that carry a label for each vertex or face."""
+"""Labelled files, and reading them with their labels as class ids."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
@@ -13,22 +12,79 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ..geometry import InputError, Shape, read
-from ..geometry.files import shape_files
 from ..geometry.samples import On
+from ..models.hints import Units
 from ..models.networks import Task
-from .legend import CLASSES_FILE, Legend, class_lines, read_legend
+from ..models.validation import Record
+from .labels import RawLabels, find_labels
+from .legend import Legend
+
+
+class Reading(Record):
+    """What a user says about labelled files, where their layout and contents do not tell.
+
+    Attributes:
+        label_field: the vertex or face field that holds a segmentation's labels.
+        labels_on: which of the two the labels belong to.
+        classes: each class's labels in the files, in place of the data's own list.
+        ignore: labels that are neither learnt nor scored.
+        columns, units: as for an upload.
+    """
+
+    task: Task | None = None
+    label_field: str | None = None
+    labels_on: On | None = None
+    classes: dict[str, tuple[int, ...]] | None = None
+    ignore: tuple[int, ...] = ()
+    columns: str | None = None
+    units: Units | None = None
+
+
+class Strip(NamedTuple):
+    """The part of a file from `low` up to `high` along an axis."""
+
+    axis: int
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
 class Example:
-    """A file, and the data set's class ids that it can have: its own class, or its parts."""
+    """A file, and the data set's class ids that it can have: its own class, or its parts.
+
+    Attributes:
+        beside: the file of its labels, if it has one.
+        legend: what a segmentation's labels mean.
+        strip: if set, the file's other rows are withheld.
+    """
 
     path: Path
-    class_ids: range
+    class_ids: range = range(0)
+    beside: Path | None = None
     legend: Legend | None = field(default=None, compare=False)
+    strip: Strip | None = None
 
     def matches(self, pattern: str) -> bool:
-        return fnmatch(self.path.as_posix(), f"*/{pattern}")
+        """Whether its path ends as the pattern does."""
+        return fnmatch(f"/{self.path.as_posix()}", f"*/{pattern}")
+
+    def shape(self, reading: Reading) -> Shape:
+        shape = read(self.path, columns=reading.columns)
+        if reading.units:
+            shape = replace(shape, units=(reading.units, reading.units))
+        if self.strip:
+            along = shape.points[:, self.strip.axis]
+            outside = (along < self.strip.low) | (along >= self.strip.high)
+            skipped = outside if shape.skipped is None else outside | shape.skipped
+            shape = replace(shape, skipped=skipped)
+        return shape
+
+    def labels(self, shape: Shape, reading: Reading) -> RawLabels:
+        """A row that the file withholds has the label -1."""
+        found = find_labels(shape, self.beside, reading.label_field, reading.labels_on)
+        if found.on == "points" and shape.skipped is not None:
+            found.codes[shape.skipped] = -1
+        return found
 
 
 class Labelled(NamedTuple):
@@ -47,63 +103,47 @@ class Dataset:
     task: Task
     classes: tuple[str, ...]
     examples: tuple[Example, ...]
-    label_field: str = "label"
+    reading: Reading = field(default_factory=Reading)
     grouped: bool = False
+
+    @property
+    def legend(self) -> Legend | None:
+        """What the labels mean, if that is the same in every file."""
+        return None if self.grouped else self.examples[0].legend
 
     def read_each(self, use: Callable[[Labelled], object], title: str = "Reading") -> None:
         """Hand each file to `use`, with a progress bar. An input error names its file."""
-        for example in tqdm(self.examples, title, unit="file", leave=False, disable=None):
+        for example in with_progress(self.examples, title):
             with naming(example.path):
                 use(self._read(example))
 
     def _read(self, example: Example) -> Labelled:
-        shape = read(example.path)
+        shape = example.shape(self.reading)
         if example.legend is None:
             return Labelled(example, shape, None, np.array(example.class_ids))
-        for on in ("faces", "points"):
-            fields = shape.face_fields if on == "faces" else shape.fields
-            for name, values in fields.items():
-                if name.lower() == self.label_field.lower():
-                    places = example.legend.positions(_whole_numbers(name, values))
-                    ids = np.where(places < 0, -1, places + example.class_ids.start)
-                    return Labelled(example, shape, on, ids)
-        raise InputError("missing_feature", f"no vertex or face property {self.label_field!r}")
+        on, codes, _ = example.labels(shape, self.reading)
+        places = example.legend.positions(codes)
+        ids = np.where(places < 0, -1, places + example.class_ids.start)
+        return Labelled(example, shape, on, ids)
 
-    def split_by_name(self, patterns: tuple[str, ...]) -> tuple["Dataset", "Dataset"]:
-        """Training files, and those whose paths end as one of the patterns does."""
-        return self._apart({e for e in self.examples if any(map(e.matches, patterns))})
+    def only(self, examples: Iterable[Example]) -> "Dataset":
+        return replace(self, examples=tuple(examples))
+
+    def at_most(self, count: int) -> "Dataset":
+        """Files evenly spread over the list."""
+        places = np.linspace(0, len(self.examples) - 1, min(count, len(self.examples)))
+        return self.only(self.examples[round(place)] for place in places)
 
     def repeated(self, counts: Mapping[str, int]) -> "Dataset":
         """With each file as many times as the first pattern that it matches says."""
         examples: list[Example] = []
         for example in self.examples:
             examples += [example] * next((n for p, n in counts.items() if example.matches(p)), 1)
-        return replace(self, examples=tuple(examples))
-
-    def split(self, share: float, seed: int) -> tuple["Dataset", "Dataset"]:
-        """Training and validation files; each class or group gives up the same share."""
-        kinds: dict[range, list[Example]] = defaultdict(list)
-        for example in self.examples:
-            kinds[example.class_ids].append(example)
-        random = np.random.default_rng(seed)
-        held_out: set[Example] = set()
-        for kind in kinds.values():
-            count = min(max(round(share * len(kind)), 1), len(kind) - 1)
-            held_out.update(kind[at] for at in random.permutation(len(kind))[:count])
-        return self._apart(held_out)
-
-    def _apart(self, held_out: set[Example]) -> tuple["Dataset", "Dataset"]:
-        return (
-            replace(self, examples=tuple(e for e in self.examples if e not in held_out)),
-            replace(self, examples=tuple(e for e in self.examples if e in held_out)),
-        )
+        return self.only(examples)
 
 
-def _whole_numbers(name: str, values: NDArray[np.generic]) -> NDArray[np.int64]:
-    numbers = values.astype(np.float64)
-    if values.ndim != 1 or not (np.isfinite(numbers) & (numbers == np.floor(numbers))).all():
-        raise InputError("bad_row", f"{name} must hold one whole number a row")
-    return numbers.astype(np.int64)
+def with_progress(examples: Iterable[Example], title: str) -> Iterable[Example]:
+    return tqdm(examples, title, unit="file", leave=False, disable=None)
 
 
 @contextmanager
@@ -113,61 +153,3 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(error.cause, f"{path}: {error}") from None
-
-
-def _part_sets(
-    sets: dict[str, Path], label_field: str | None, given: Legend | None, ignore: tuple[int, ...]
-) -> Dataset:
-    classes: list[str] = []
-    examples: list[Example] = []
-    for prefix, folder in sets.items():
-        if given is None and not (folder / CLASSES_FILE).is_file():
-            raise InputError("bad_parameter", f"{folder} needs a {CLASSES_FILE}")
-        legend = (given or read_legend(folder / CLASSES_FILE)).without(ignore)
-        class_ids = range(len(classes), len(classes) + len(legend.codes))
-        classes += [prefix + name for name in legend.codes]
-        examples += [Example(path, class_ids, legend) for path in shape_files(folder)]
-    field = label_field or "label"
-    return Dataset("segmentation", tuple(classes), tuple(examples), field, len(sets) > 1)
-
-
-def find_dataset(
-    root: Path,
-    label_field: str | None = None,
-    legend: Legend | None = None,
-    ignore: tuple[int, ...] = (),
-) -> Dataset:
-    """Work out a data folder's task, classes and files; docs/training.md has the layouts."""
-    if not root.is_dir():
-        raise InputError("bad_parameter", f"{root} is not a folder")
-    by_folder: dict[str, list[Path]] = defaultdict(list)
-    loose = []
-    for path in shape_files(root):
-        top, *below = path.relative_to(root).parts
-        (by_folder[top] if below else loose).append(path)
-    if loose and by_folder:
-        raise InputError(
-            "bad_parameter",
-            f"{root} has both shapes of its own ({loose[0].name}) and folders of them "
-            f"({next(iter(by_folder))}); keep class folders, or labelled files, but not both",
-        )
-    if loose:
-        return _part_sets({"": root}, label_field, legend, ignore)
-    if not by_folder:
-        raise InputError("no_points", f"{root} holds no file of a format that is read")
-    if any((root / name / CLASSES_FILE).is_file() for name in by_folder):
-        return _part_sets(
-            {f"{name}/": root / name for name in by_folder}, label_field, legend, ignore
-        )
-    if label_field or legend:
-        return _part_sets({"": root}, label_field, legend, ignore)
-
-    listed = root / CLASSES_FILE
-    classes = class_lines(listed) if listed.is_file() else list(by_folder)
-    examples: list[Example] = []
-    for name, paths in by_folder.items():
-        if name not in classes:
-            raise InputError("bad_parameter", f"{listed} does not name the class folder {name!r}")
-        class_id = classes.index(name)
-        examples += [Example(path, range(class_id, class_id + 1)) for path in paths]
-    return Dataset("classification", tuple(classes), tuple(examples))

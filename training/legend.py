@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,14 @@ from ..geometry import InputError
 CLASSES_FILE = "classes.txt"
 _IGNORED_NAMES = ("-", "ignore", "ignored")
 _CODED_LINE = re.compile(r"(-?\d+(?:\s*,\s*-?\d+)*)(?:\s*[:=,;]\s*|\s+)(\S.*)")
+# The standard classes of LAS 1.4. Points of class 0 were never classified.
+_ASPRS_NAMES = {
+    1: "unclassified", 2: "ground", 3: "low_vegetation", 4: "medium_vegetation",
+    5: "high_vegetation", 6: "building", 7: "low_noise", 9: "water", 10: "rail",
+    11: "road_surface", 13: "wire_guard", 14: "wire_conductor", 15: "transmission_tower",
+    16: "wire_connector", 17: "bridge_deck", 18: "high_noise", 19: "overhead_structure",
+    20: "ignored_ground", 21: "snow", 22: "temporal_exclusion",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class Legend:
 
     codes: Mapping[str, Sequence[int]]
     ignored: tuple[int, ...] = ()
-    origin: str = CLASSES_FILE
+    origin: str = field(default=CLASSES_FILE, compare=False)
 
     def __post_init__(self) -> None:
         listed = [code for codes in self.codes.values() for code in codes]
@@ -42,6 +50,13 @@ class Legend:
         kept = {name: own for name, own in left.items() if own}
         return Legend(kept, tuple(sorted(ignored)), self.origin)
 
+    def coarsens(self, other: "Legend") -> bool:
+        """Whether it merges or ignores codes, and is otherwise the same scheme as the other."""
+        merges = self.ignored or any(len(own) > 1 for own in self.codes.values())
+        shared = self.codes.keys() & other.codes.keys()
+        agrees = all({*other.codes[name]} <= {*self.codes[name]} for name in shared)
+        return bool(merges and shared and agrees)
+
     def positions(self, labels: NDArray[np.int64]) -> NDArray[np.int64]:
         """The place of each label's class in `codes`, or -1 where it is ignored."""
         places = {code: at for at, own in enumerate(self.codes.values()) for code in own}
@@ -55,6 +70,13 @@ class Legend:
                     f"name it, or pass --ignore {code}",
                 )
         return np.array([places.get(code, -1) for code in found.tolist()], np.int64)[inverse]
+
+
+def found_legend(codes: list[int], asprs: bool) -> Legend:
+    """Each code is a class, named by its number or by the LAS standard."""
+    names = _ASPRS_NAMES if asprs else {}
+    legend = Legend({names.get(code, str(code)): (code,) for code in codes}, origin="the data")
+    return legend.without([0] if asprs else [])
 
 
 def class_lines(path: Path) -> list[str]:

@@ -1,10 +1,10 @@
 """Trains a network on a data folder, and writes a model folder."""
 
-import io
+import copy
 import logging
 import math
-import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,17 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..geometry import InputError
-from ..geometry.files import write_whole
+from ..geometry.prepare import prepare
+from ..geometry.samples import Hints
 from ..models import folder
+from ..models.device import choose_device
 from ..models.manifest import Manifest, distinct_colors
 from ..models.model import Model
+from ..models.networks import Network
 from ..models.validation import one_line
-from .dataset import Dataset, find_dataset
+from .calibration import calibrated
+from .checkpoint import Checkpoint
+from .dataset import Dataset, naming
 from .draws import NO_CLASS, Batch, Draws, batch_count, epoch_batches
 from .meshes import MeshDraws
 from .objects import ObjectDraws
@@ -28,8 +33,10 @@ from .optimizer import Optimizer
 from .recipe import Recipe
 from .scores import evaluate
 from .shortcuts import shortcuts
+from .splits import split
+from .start import Start
 
-CHECKPOINT_FILE = "checkpoint.pt"
+_VALIDATIONS = 10
 _WARM_UP_SHARE = 0.05
 _NORM_MOMENTUM = 0.1
 
@@ -51,10 +58,29 @@ def _by_class(key: str, given: Mapping[str, Any], dataset: Dataset, rest: Any = 
     return [given.get(name, rest) for name in dataset.classes]
 
 
+def _asprs_codes(dataset: Dataset, recipe: Recipe) -> tuple[int, ...] | None:
+    """The recipe's; else, for labels that are a LAS file's classes, each class's first code."""
+    if recipe.asprs_codes:
+        return tuple(_by_class("asprs_codes", recipe.asprs_codes, dataset))
+    first = dataset.examples[0]
+    if dataset.legend is None or first.path.suffix.lower() not in (".las", ".laz"):
+        return None
+    with naming(first.path):
+        field = first.labels(first.shape(recipe), recipe).field
+    codes = tuple(own[0] for own in dataset.legend.codes.values())
+    return codes if field == "classification" else None
+
+
 def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
     if recipe.network.in_channels != (channels := recipe.preprocessing.channels):
         raise InputError("bad_parameter", f"network.in_channels must be {channels}")
-    codes = _by_class("asprs_codes", recipe.asprs_codes, dataset) if recipe.asprs_codes else None
+    if len(dataset.classes) < 2:
+        raise InputError("bad_parameter", f"the data has one class only: {min(dataset.classes)}")
+    whole = dataset.task == "classification"
+    if whole and recipe.preprocessing.frame in ("scene", "sensor"):
+        raise InputError("wrong_task", "scenes are segmented; to classify, pass --frame object")
+    if recipe.batch_size < 2 and (whole or recipe.preprocessing.frame == "object"):
+        raise InputError("bad_parameter", "batch_size must be 2 or more for whole shapes")
     try:
         return Manifest(
             task=dataset.task,
@@ -63,13 +89,22 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
             preprocessing=recipe.preprocessing,
             classes=dataset.classes,
             colors=distinct_colors(len(dataset.classes)),
-            asprs_codes=tuple(codes) if codes else None,
+            asprs_codes=_asprs_codes(dataset, recipe),
             one_group_per_shape=dataset.grouped,
             data=recipe.data,
             licence=recipe.licence,
         )
     except ValidationError as error:
         raise InputError("bad_parameter", one_line(error)) from None
+
+
+def _build(manifest: Manifest) -> Network:
+    try:
+        return manifest.build_network()
+    except ValueError as error:
+        raise InputError(
+            "wrong_task", f"the data is for {manifest.task}, but {error}; try ptv1 or ptv3"
+        ) from None
 
 
 def _rate(progress: float, recipe: Recipe) -> float:
@@ -86,9 +121,8 @@ def _learn(
     recipe: Recipe,
 ) -> float:
     """One step. Returns the mean loss of the batch's labelled rows."""
-    with shortcuts(network), torch.autocast("cpu", torch.bfloat16, enabled=recipe.bfloat16):
+    with nullcontext() if batch.points.is_cuda else shortcuts(network):
         logits = network(batch.points, batch.features, batch.offsets, batch.cells)
-    logits = logits.float()
     total = nn.functional.cross_entropy(
         logits,
         batch.labels.clamp(min=-1),
@@ -105,120 +139,96 @@ def _learn(
     return loss.item()
 
 
-class _Checkpoint:
-    """The state after each epoch, so that the same command carries on after a kill."""
-
-    def __init__(self, path: Path, run: dict[str, Any], **parts: Any) -> None:
-        self.path, self._run, self._parts = path, run, parts
-
-    def restore(self) -> int:
-        """Load what there is, and return the number of epochs done."""
-        if not self.path.exists():
-            return 0
-        saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        if saved["run"] != self._run:
-            raise InputError(
-                "bad_parameter",
-                f"{self.path} is from a run with other data or settings; "
-                "delete it, or choose another output folder",
-            )
-        for name, part in self._parts.items():
-            part.load_state_dict(saved[name])
-        log.info("Resuming after epoch %d", saved["epochs"])
-        return saved["epochs"]
-
-    def save(self, epochs: int) -> None:
-        states = {name: part.state_dict() for name, part in self._parts.items()}
-        buffer = io.BytesIO()
-        torch.save({"run": self._run, "epochs": epochs, **states}, buffer)
-        write_whole(self.path, buffer.getvalue())
+def _epoch(
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batches: Iterable[Batch],
+    steps: range,
+    weights: Tensor,
+    recipe: Recipe,
+) -> float:
+    """Returns the mean loss. `steps` are counted from the start of the run."""
+    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)]
+    total = 0.0
+    for step, batch in zip(steps, batches, strict=True):
+        for group in optimizer.param_groups:
+            group["lr"] = _rate((step + 0.5) / (recipe.epochs * len(steps)), recipe)
+        for norm in norms:
+            # Their first moments are placeholders, which would outlast a short run.
+            norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
+        total += _learn(network, optimizer, batch, weights, recipe)
+        if not math.isfinite(total):
+            raise InputError("bad_parameter", "training diverged; lower the learning_rate")
+    return total / len(steps)
 
 
-def _inherit(network: nn.Module, manifest: Manifest, start: Path) -> int:
-    """Take over an earlier model's weights, and return a number that stands for them."""
-    earlier = folder.read_manifest(start)
-    if (earlier.task, earlier.network) != (manifest.task, manifest.network):
-        raise InputError(
-            "bad_parameter",
-            f"cannot start from {start.name}: it must do {manifest.task}, "
-            "with the network settings that the recipe has",
-        )
-    trained = folder.read_network(start, earlier)
-    if not isinstance(trained, nn.Module):
-        raise InputError("bad_parameter", f"cannot start from {start.name}: it has no weights file")
-    weights = trained.state_dict()
-    if earlier.classes != manifest.classes:
-        weights = {key: value for key, value in weights.items() if "head.output." not in key}
-    network.load_state_dict(weights, strict=False)
-    return zlib.crc32((start / folder.WEIGHTS_FILE).read_bytes())
-
-
-def train(data: Path, output: Path, recipe: Recipe, start: Path | None = None) -> Manifest:
-    """Train for the recipe's epochs and keep the last. Validation files are only ever scored.
-
-    `start` is a model folder to go on from. Where the classes differ, its last layer is not used.
-    """
+def check_unused(output: Path) -> None:
     if (output / folder.MANIFEST_FILE).exists():
         raise InputError("bad_parameter", f"{output} already holds a model; choose another folder")
-    dataset = find_dataset(data, recipe.label_field, recipe.legend(), recipe.ignore)
-    if recipe.hold_out:
-        training, validation = dataset.split_by_name(recipe.hold_out)
-    else:
-        training, validation = dataset.split(recipe.validation, recipe.seed)
-    if not training.examples or not validation.examples:
-        raise InputError("bad_parameter", f"{data} has too few files to train on and to validate")
-    weights = torch.tensor(_by_class("class_weights", recipe.class_weights, dataset, 1.0))
-    manifest = _manifest(dataset, recipe)
-    torch.manual_seed(recipe.seed)
-    network = manifest.build_network()
-    # Added to each epoch's seed, so that a second run does not meet the first one's batches.
-    lineage = _inherit(network, manifest, start) if start else 0
-    optimizer = Optimizer(network, recipe.weight_decay)
-    files = [example.path.relative_to(data).as_posix() for example in dataset.examples]
-    run = {
-        "recipe": recipe.model_dump(),
+
+
+def _identity(dataset: Dataset, recipe: Recipe, lineage: int) -> dict[str, Any]:
+    """What must not change between a stop and a resumption. The data may move."""
+    return {
+        "recipe": recipe.model_dump_json(exclude={"validate_every"}),
         "classes": dataset.classes,
-        "files": files,
+        "files": [(example.path.name, example.path.stat().st_size) for example in dataset.examples],
         "from": lineage,
     }
-    checkpoint = _Checkpoint(output / CHECKPOINT_FILE, run, network=network, optimizer=optimizer)
+
+
+def train(
+    dataset: Dataset, output: Path, recipe: Recipe, start: Start | None = None, device: str = "auto"
+) -> Manifest:
+    """Train for the recipe's epochs, keep the last, and calibrate it on the validation files."""
+    check_unused(output)
+    place = choose_device(device)
+    manifest = _manifest(dataset, recipe)
+    torch.manual_seed(recipe.seed)
+    network = _build(manifest)
+    if start:
+        start.fill(network, manifest)
+    # Added to each epoch's seed, so that a second run does not meet the first one's batches.
+    lineage = start.fingerprint() if start else 0
+    weights = torch.tensor(_by_class("class_weights", recipe.class_weights, dataset, 1.0))
+    network, weights = network.to(place), weights.to(place)
+    optimizer = Optimizer(network, recipe.weight_decay)
+    run = _identity(dataset, recipe, lineage)
+    checkpoint = Checkpoint(output, run, network=network, optimizer=optimizer)
     done = checkpoint.restore()
 
+    training, validation = split(dataset, recipe)
     log.info(
-        "Training %s of %d classes on %d files; %d more are held out for validation",
-        *(dataset.task, len(dataset.classes), len(training.examples), len(validation.examples)),
+        "Training %s for %s of %d classes on %s, with %d files; %d are held out for validation",
+        *(recipe.network.name, dataset.task, len(dataset.classes), place),
+        *(len(training.examples), len(validation.examples)),
     )
     output.mkdir(parents=True, exist_ok=True)
     draws = _DRAWS[recipe.preprocessing.frame](training.repeated(recipe.repeat), recipe, output)
+    # Object models must take Y and Z without being told.
+    up = None if recipe.preprocessing.frame == "object" and recipe.up != "x" else recipe.up
+    hints = Hints(up)
+    validation.read_each(lambda file: prepare(file.shape, recipe.preprocessing, hints), "Checking")
 
-    def validate() -> dict[str, float]:
-        return evaluate(Model(output.name, manifest, network, device="cpu"), validation).headline()
+    def as_served() -> Model:
+        return Model(output.name, manifest, copy.deepcopy(network).cpu().eval(), device=device)
 
-    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d)]
     steps = batch_count(draws, recipe.batch_size)
+    every = recipe.validate_every or math.ceil(recipe.epochs / _VALIDATIONS)
     for epoch in range(done, recipe.epochs):
         torch.manual_seed(recipe.seed + 1 + lineage + epoch)
-        title = f"Epoch {epoch + 1}/{recipe.epochs}"
         random = np.random.default_rng([recipe.seed, lineage + epoch])
-        drawn = epoch_batches(draws, recipe.batch_size, random, torch.device("cpu"))
+        title = f"Epoch {epoch + 1}/{recipe.epochs}"
+        drawn = epoch_batches(draws, recipe.batch_size, random, place)
         batches = tqdm(drawn, title, steps, False, disable=None)
-        total_loss = 0.0
-        for step, batch in enumerate(batches, start=epoch * steps):
-            for group in optimizer.param_groups:
-                group["lr"] = _rate((step + 0.5) / (recipe.epochs * steps), recipe)
-            for norm in norms:
-                # Their first moments are placeholders, which would outlast a short run.
-                norm.momentum = max(_NORM_MOMENTUM, 1 / (step + 1))
-            total_loss += _learn(network, optimizer, batch, weights, recipe)
-        if not math.isfinite(total_loss):
-            raise InputError("bad_parameter", "training diverged; lower the learning_rate")
+        own = range(epoch * steps, (epoch + 1) * steps)
+        line = f"{title}: loss {_epoch(network, optimizer, batches, own, weights, recipe):.3f}"
         checkpoint.save(epoch + 1)
-        line = f"{title}: loss {total_loss / steps:.3f}"
-        if (epoch + 1) % recipe.validate_every == 0 and epoch + 1 < recipe.epochs:
-            line += "".join(f", {name} {value:.1%}" for name, value in validate().items())
+        if (epoch + 1) % every == 0 and epoch + 1 < recipe.epochs:
+            scores = evaluate(as_served(), validation, up).headline()
+            line += "".join(f", {name} {value:.1%}" for name, value in scores.items())
         log.info("%s", line)
 
-    scores = {"validation": {name: round(value, 4) for name, value in validate().items()}}
-    folder.save(output, manifest.model_copy(update={"scores": scores}), network)
-    checkpoint.path.unlink()
+    folder.save(output, calibrated(as_served(), validation, up), network.cpu())
+    checkpoint.remove()
     return folder.read_manifest(output)

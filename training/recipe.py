@@ -1,56 +1,53 @@
 """A training recipe: the network, the schedule and what the model's manifest will say."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
 
 from ..geometry import InputError
 from ..geometry.frame import Axis
-from ..geometry.specs import ObjectPreparation, Preparation
+from ..geometry.specs import Preparation
 from ..models.manifest import Manifest
-from ..models.networks import NetworkSettings, PointTransformerSettings
-from ..models.validation import Record, one_line
-from .legend import Legend
+from ..models.networks import NetworkSettings
+from ..models.validation import one_line
+from . import defaults
+from .dataset import Dataset, Reading
+from .layout import find_dataset
 from .meshes import MeshRecipe
 from .objects import ObjectRecipe
 
 _INHERITED = ("data", "licence")
 
+Preprocessing = Annotated[Preparation, Field(discriminator="frame")]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Recipe(Record):
-    """Every key has a default, so a recipe lists only what it changes.
+class Recipe(Reading):
+    """A whole recipe. A file lists only what it changes, and `plan` supplies the rest.
 
     Attributes:
         up: the up axis of the training files. The model learns to take both Y and Z.
         validation: the share of each class's (or group's) files that is held out.
-        label_field: the vertex or face property that holds a segmentation's labels.
-        classes: each class's labels in the files, in place of the data's own list.
-        ignore: labels that are neither learnt nor scored.
         hold_out: patterns for the paths of the validation files, in place of a random share.
         repeat: how many times an epoch the files that match each pattern are drawn.
         class_weights: multiply the loss of the classes named.
-        bfloat16: run matrix products in that type, which is faster where the processor has it.
+        validate_every: in epochs; by default, about ten times a run.
     """
 
     description: str = ""
     data: str = ""
     licence: str = ""
-    network: Annotated[NetworkSettings, Field(discriminator="name")] = PointTransformerSettings(
-        channels=(32, 64, 96, 128, 192), depths=(1, 1, 1, 1, 1)
-    )
-    preprocessing: Annotated[Preparation, Field(discriminator="frame")] = ObjectPreparation()
+    network: Annotated[NetworkSettings, Field(discriminator="name")]
+    preprocessing: Preprocessing
     up: Axis = "z"
-    label_field: str | None = None
-    classes: dict[str, tuple[int, ...]] | None = None
-    ignore: tuple[int, ...] = ()
     asprs_codes: dict[str, int] | None = None
     hold_out: tuple[str, ...] = ()
     repeat: dict[str, PositiveInt] = Field(default_factory=dict)
-    validate_every: int = Field(default=1, ge=1)
+    validate_every: PositiveInt | None = None
     validation: float = Field(default=0.1, gt=0, lt=1)
     epochs: int = Field(default=60, ge=1)
     batch_size: int = Field(default=16, ge=1)
@@ -58,37 +55,75 @@ class Recipe(Record):
     weight_decay: float = Field(default=0.05, ge=0)
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     class_weights: dict[str, Weight] = Field(default_factory=dict)
-    bfloat16: bool = False
     seed: int = Field(default=0, ge=0)
     objects: ObjectRecipe = ObjectRecipe()
     meshes: MeshRecipe = MeshRecipe()
 
-    def legend(self) -> Legend | None:
-        return None if self.classes is None else Legend(self.classes, origin="the recipe")
 
-
-def _over(default: Any, kind: str, written: dict[str, Any]) -> dict[str, Any]:
-    """A table's keys over the default's, unless it asks for another kind of thing."""
-    same = written.get(kind, getattr(default, kind)) == getattr(default, kind)
-    return {**(vars(default) if same else {}), **written}
-
-
-def load_recipe(path: Path | None, start: Manifest | None = None, **changes: object) -> Recipe:
-    """The recipe in a TOML file, or the default one, with the changes that are not None.
-
-    A model to start from gives the defaults for the network, its preprocessing and its terms.
-    """
-    inherited = {key: getattr(start, key) for key in _INHERITED} if start else {}
+def read_recipe(path: Path) -> dict[str, Any]:
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        given = {key: value for key, value in changes.items() if value is not None}
-        base = start or Recipe()
-        tables = {
-            "network": _over(base.network, "name", written.get("network", {})),
-            "preprocessing": _over(base.preprocessing, "frame", written.get("preprocessing", {})),
-        }
-        return Recipe.model_validate({**inherited, **written, **tables, **given})
-    except ValidationError as error:
-        raise InputError("bad_parameter", f"{path or 'recipe'}: {one_line(error)}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, TypeError) as error:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError("bad_parameter", f"{path} is not a TOML recipe: {error}") from None
+
+
+@contextmanager
+def _checking() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError("bad_parameter", f"recipe: {one_line(error)}") from None
+
+
+def reading_of(keys: dict[str, Any]) -> Reading:
+    with _checking():
+        return Reading.model_validate({k: keys[k] for k in Reading.model_fields if k in keys})
+
+
+def _table(keys: dict[str, Any], name: str, kind: str, *chosen: str | None) -> dict[str, Any]:
+    """A recipe's table, with the kind that the command line or a starting model has chosen."""
+    table = keys.get(name, {})
+    if not isinstance(table, dict) or not isinstance(table.get(kind, ""), str):
+        raise InputError("bad_parameter", f"recipe: {name} must be a table, whose {kind} is text")
+    kinds = sorted({given for given in (table.get(kind), *chosen) if given})
+    if len(kinds) > 1:
+        raise InputError(
+            "bad_parameter",
+            f"the options, the recipe and the model must agree on the {name}, "
+            f"but they name {' and '.join(kinds)}",
+        )
+    return {**table, kind: kinds[0]} if kinds else dict(table)
+
+
+def plan(
+    data: Path,
+    keys: dict[str, Any],
+    start: Manifest | None = None,
+    network_name: str | None = None,
+    frame: str | None = None,
+) -> tuple[Dataset, Recipe]:
+    """The data, and the recipe with what its keys leave open filled in.
+
+    A model to start from gives the network, its preprocessing and its terms; else the data does.
+    """
+    network = _table(keys, "network", "name", network_name, start and start.network.name)
+    spec = _table(keys, "preprocessing", "frame", frame, start and start.preprocessing.frame)
+    dataset = find_dataset(data, reading_of(keys))
+    name, inherited = network.setdefault("name", "ptv1"), {}
+    if start:
+        inherited = {key: getattr(start, key) for key in _INHERITED}
+        spec = {**vars(start.preprocessing), **spec}
+    else:
+        survey = defaults.Survey(dataset)
+        spec["frame"] = spec.get("frame") or defaults.choose_frame(name, dataset.task, survey)
+        if "signatures" in network:
+            spec.setdefault("signatures", network["signatures"])
+        spec = {**defaults.default_preprocessing(name, dataset.task, survey, spec), **spec}
+    if spec.get("tile_size") == 0:  # TOML has no null.
+        del spec["tile_size"]
+    with _checking():
+        preprocessing = TypeAdapter(Preprocessing).validate_python(spec)
+        base = vars(start.network) if start else defaults.default_network(name, preprocessing)
+        tables = {"network": {**base, **network}, "preprocessing": preprocessing}
+        schedule = defaults.default_schedule(preprocessing.frame, dataset.task)
+        return dataset, Recipe.model_validate({**schedule, **inherited, **keys, **tables})

@@ -7,10 +7,8 @@ import pytest
 from safetensors.torch import load_file
 
 from pointserve.cli.main import main
-from pointserve.geometry import InputError
 from pointserve.training import loop
-from pointserve.training.dataset import find_dataset
-from tests.geometry import make_ply
+from tests.training.made import ball, class_folders, lollipops, write_cloud
 
 RECIPE = """
 epochs = 14
@@ -26,39 +24,6 @@ dropout = 0.0
 points = 128
 min_points = 64
 """
-
-
-def ball(random):
-    points = random.normal(size=(150, 3))
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
-
-
-def rod(random):
-    return random.uniform(-1, 1, (150, 3)) * [0.05, 0.05, 1.5]
-
-
-def write_cloud(path, points, **fields):
-    columns = {f"float32 {axis}": points[:, at] for at, axis in enumerate("xyz")}
-    columns |= {f"int32 {name}": values for name, values in fields.items()}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(make_ply("ascii", {"vertex": columns}))
-
-
-def class_folders(root, seed, count=8):
-    random = np.random.default_rng(seed)
-    for make in (ball, rod):
-        for number in range(count):
-            write_cloud(root / make.__name__ / f"{number}.ply", make(random))
-    return root
-
-
-def lollipops(root, seed, count=12):
-    random = np.random.default_rng(seed)
-    for number in range(count):
-        points = np.concatenate([ball(random), rod(random) - [0, 0, 2.5]])
-        write_cloud(root / f"{number}.ply", points, label=np.repeat([0, 1], 150))
-    (root / "classes.txt").write_text("sweet\r\nstick\r\n\r\n", encoding="utf-8-sig")
-    return root
 
 
 @pytest.fixture
@@ -128,22 +93,9 @@ def test_starting_from_a_model_keeps_what_it_learnt(train, tmp_path, capsys):
     assert "it must do segmentation" in capsys.readouterr().err
 
 
-def test_validation_files_are_kept_apart_and_cover_each_class(tmp_path):
-    training, validation = find_dataset(class_folders(tmp_path, 0, count=10)).split(0.2, seed=0)
-    assert len(training.examples) == 16 and not {*training.examples} & {*validation.examples}
-    assert [e.path.parent.name for e in validation.examples] == ["ball", "ball", "rod", "rod"]
-
-
 def test_label_without_a_name_is_refused(train, tmp_path, capsys):
     data = lollipops(tmp_path / "train", seed=0)
     write_cloud(data / "odd.ply", ball(np.random.default_rng(0)), label=np.full(150, 2))
     assert train(data, tmp_path / "model") == 1
     assert "odd.ply: it has the label 2" in capsys.readouterr().err
     assert not any((tmp_path / "model").glob("*"))
-
-
-def test_unclear_layout_is_refused(tmp_path):
-    class_folders(tmp_path, 0, count=1)
-    write_cloud(tmp_path / "loose.ply", np.eye(3))
-    with pytest.raises(InputError, match="but not both"):
-        find_dataset(tmp_path)

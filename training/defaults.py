@@ -1,0 +1,126 @@
+"""What a recipe is where it says nothing: a network and a preparation that suit the data."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..geometry import InputError
+from ..geometry.rows import usable_rows
+from ..models.networks import Task
+from ..ops import knn
+from .dataset import Dataset, Labelled
+
+_SURVEYED = 5  # Files that stand for the data.
+_SCENE_POINTS = 50_000  # A larger cloud that is also metres wide is taken for a scene.
+_SCENE_WIDTH = 2.0
+_PROBES = 1024
+_VOXEL_SPACINGS, _TILE_VOXELS = 4, 48
+
+# Small forms of the published networks, which learn from a few hundred shapes on a CPU.
+_NETWORKS: dict[str, dict[str, Any]] = {
+    "ptv1": {"channels": (32, 64, 96, 128, 192), "depths": (1, 1, 1, 1, 1)},
+    "ptv2": {
+        "channels": (32, 64, 96, 128),
+        "depths": (1, 1, 1, 1),
+        "groups": (4, 8, 12, 16),
+        "neighbours": (8, 16, 16, 16),
+        "grid_sizes": (0.12, 0.3, 0.75),
+        "decoder_channels": (32, 64, 96),
+        "decoder_depths": (1, 1, 1),
+        "decoder_groups": (4, 8, 12),
+        "decoder_neighbours": (8, 16, 16),
+    },
+    "ptv3": {
+        "strides": (2, 2, 2),
+        "channels": (32, 48, 64, 96),
+        "depths": (1, 1, 1, 1),
+        "heads": (2, 3, 4, 6),
+        "patch_sizes": (128, 128, 128, 128),
+        "decoder_channels": (32, 48, 64),
+        "decoder_depths": (1, 1, 1),
+        "decoder_heads": (2, 3, 4),
+    },
+    "pct": {"channels": 32, "centres": (256, 128), "head_channels": (512, 256, 128)},
+    "tritrans": {"convolutions": 2},
+}
+
+log = logging.getLogger(__name__)
+
+
+class Survey:
+    """The medians of a few files' sizes, in metres where they say."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        rows: list[tuple[float, ...]] = []
+        dataset.at_most(_SURVEYED).read_each(lambda file: rows.append(_measure(file)), "Measuring")
+        self.points, self.faces, self.width, self.spacing, surveyed = np.median(rows, 0).tolist()
+        large = self.points > _SCENE_POINTS and self.width > _SCENE_WIDTH and not self.faces
+        self.is_scene = surveyed > 0 or large
+
+
+def _measure(file: Labelled) -> tuple[float, ...]:
+    shape = file.shape
+    points = shape.points[usable_rows(shape)] * (shape.units or (1,))[0]
+    if len(points) < 2:
+        raise InputError("too_few_points", "it has under two usable points")
+    points = torch.from_numpy(points - np.median(points, axis=0)).float()
+    probes = points[:: max(len(points) // _PROBES, 1)].contiguous()
+    bounds = torch.tensor([0, len(points)]), torch.tensor([0, len(probes)])
+    # On a surface, the circle that holds nine points has a radius of about 1.7 spacings.
+    reach = knn(points, bounds[0], probes, bounds[1], min(10, len(points)))[1][:, -1].median()
+    width = (probes.quantile(0.99, dim=0) - probes.quantile(0.01, dim=0)).max()
+    surveyed = shape.format in ("las", "laz")
+    return len(points), shape.face_count, float(width), float(reach) / 1.7, surveyed
+
+
+def choose_frame(network: str, task: Task, survey: Survey) -> str:
+    if network == "tritrans":
+        return "mesh"
+    if task == "classification":
+        return "object"
+    frame, other = ("scene", "object") if survey.is_scene else ("object", "scene")
+    log.info("Each file is taken for one %s; if it is not, pass --frame %s", frame, other)
+    return frame
+
+
+def default_preprocessing(
+    network: str, task: Task, survey: Survey, written: dict[str, Any]
+) -> dict[str, Any]:
+    """The keys that a recipe's table, which names the frame, leaves open."""
+    if written["frame"] == "mesh":
+        most = 500 if task == "classification" else 1500  # A step's cost grows as their square.
+        return {"faces": min(max(round(survey.faces), 16), most), "signatures": 16}
+    if written["frame"] == "object":
+        return {"voxel_size": 0.04} if network == "ptv3" else {}
+    spacing = max(survey.spacing, 1e-6)
+    if written["frame"] == "sensor" or written.get("tile_size") == 0:
+        centre = {} if written["frame"] == "sensor" else {"centre": ("middle", "min")}
+        return {"voxel_size": float(f"{2 * spacing:.1g}"), **centre}
+    voxel = written.get("voxel_size")
+    if not isinstance(voxel, int | float):
+        voxel = float(f"{_VOXEL_SPACINGS * spacing:.2g}")
+    return {
+        "features": ("in_voxel", "surface", "relief"),
+        "voxel_size": voxel,
+        "tile_size": round(_TILE_VOXELS * voxel, 9),
+    }
+
+
+def default_network(network: str, preprocessing: Any) -> dict[str, Any]:
+    """Settings that read what the preparation gives."""
+    if network == "tritrans":
+        return {**_NETWORKS[network], "signatures": getattr(preprocessing, "signatures", 0)}
+    settings = {**_NETWORKS.get(network, {}), "in_channels": preprocessing.channels}
+    if network == "ptv2" and preprocessing.frame in ("scene", "sensor"):
+        settings["grid_sizes"] = tuple(cells * preprocessing.voxel_size for cells in (1, 2.5, 6))
+    if network == "ptv3" and getattr(preprocessing, "tile_size", None):
+        settings["point_channels"] = 48  # Tells apart the points of one voxel.
+    return settings
+
+
+def default_schedule(frame: str, task: Task) -> dict[str, Any]:
+    if frame == "mesh":
+        return {"epochs": 30, "batch_size": 16 if task == "classification" else 4}
+    return {} if frame == "object" else {"batch_size": 4}

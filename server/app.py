@@ -17,6 +17,7 @@ from .metrics import MEDIA_TYPE, Metrics
 from .problems import problem_response
 from .registry import ROUTES, Registry
 from .service import Service
+from .v2.routes import add_open_inference
 
 
 class _Route(APIRoute):
@@ -43,6 +44,7 @@ def create_app(service: Service) -> FastAPI:
     _add_predictions(app, service)
     _add_inspection(app, service)
     _add_models(app, service.registry)
+    add_open_inference(app, service)
     _add_operations(app, service, metrics)
     return app
 
@@ -57,7 +59,7 @@ async def _no_route(request: Request, error: HTTPException) -> Response:
         trace.code, detail = "wrong_method", f"this route takes {headers['Allow']}"
     else:
         trace.code, detail = "unknown_route", "there is no such route; /docs lists them"
-    response = problem_response(trace.code, detail, trace.id)
+    response = problem_response(trace.code, detail, request.scope)
     response.headers.update(headers)
     return response
 

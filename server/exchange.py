@@ -114,4 +114,4 @@ class ExchangeMiddleware:
             _log.exception("A request failed", extra={"fields": {"request_id": trace.id}})
             trace.code = "internal_error"
             detail = "the server failed; its log has the cause under this request's id"
-        await problem_response(trace.code, detail, trace.id)(scope, exchange.receive, exchange.send)
+        await problem_response(trace.code, detail, scope)(scope, exchange.receive, exchange.send)

@@ -5,6 +5,7 @@ from typing import get_args
 
 import orjson
 from starlette.responses import Response
+from starlette.types import Scope
 
 from ..geometry.errors import Cause
 
@@ -34,7 +35,8 @@ class Problem(Exception):
         self.detail = detail
 
 
-def problem_response(code: str, detail: str, request_id: str) -> Response:
+def problem_response(code: str, detail: str, scope: Scope) -> Response:
+    """Under /v2 it has the form that the Open Inference Protocol gives errors."""
     status = HTTPStatus(STATUSES[code])
     document = {
         "title": status.phrase,
@@ -42,7 +44,10 @@ def problem_response(code: str, detail: str, request_id: str) -> Response:
         "code": code,
         # A detail may quote bytes of a file that are not UTF-8.
         "detail": detail.encode(errors="backslashreplace").decode(),
-        "request_id": request_id,
+        "request_id": scope["trace"].id,
     }
     headers = {"Retry-After": RETRY_AFTER[code]} if code in RETRY_AFTER else None
+    if f"{scope['path']}/".removeprefix(scope.get("root_path", "")).startswith("/v2/"):
+        error = {"error": document["detail"], "code": code, "request_id": document["request_id"]}
+        return Response(orjson.dumps(error), status, headers, "application/json")
     return Response(orjson.dumps(document), status, headers, MEDIA_TYPE)

@@ -72,7 +72,7 @@ class Service:
     async def predict(self, request: Request, task: Task) -> tuple[bytes, Options]:
         """The reply's body. All that the headers can show is refused before the body is read."""
         trace: Trace = request.scope["trace"]
-        query = _query(request)
+        query = query_of(request)
         trace.model = name = self.registry.choose(query.pop("model", None), task)
         options = Options.parse(query)
         check_output(self.registry.manifests[name], options)
@@ -91,7 +91,7 @@ class Service:
     async def inspect(self, request: Request) -> bytes:
         """What the file holds, and which of the served models can take it, as JSON."""
         trace: Trace = request.scope["trace"]
-        query = _query(request)
+        query = query_of(request)
         if unknown := sorted(query.keys() - READING_OPTIONS):
             known = ", ".join(READING_OPTIONS)
             problem = f"unknown option {unknown[0][:80]!r}; the options are {known}"
@@ -148,7 +148,7 @@ class Service:
                 ticket.when_over(trace.held.pop_all().close)
 
 
-def _query(request: Request) -> dict[str, str]:
+def query_of(request: Request) -> dict[str, str]:
     query: dict[str, str] = {}
     for key, value in parse_qsl(request.scope["query_string"].decode("latin-1"), True):
         if query.setdefault(key, value) != value:

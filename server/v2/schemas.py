@@ -28,9 +28,9 @@ class _Strict(BaseModel):
 
 
 class InputParameters(_Strict):
-    binary_data_size: int | None = Field(None, ge=0, description="Its bytes after the JSON.")
-    content_type: str | None = Field(None, description="`base64`, for a file that is so encoded.")
-    shared_memory_region: Any = Field(None, description="Not supported.")
+    binary_data_size: int | None = Field(default=None, ge=0, description="Its bytes after the JSON.")
+    content_type: str | None = Field(default=None, description="`base64`, for a file that is so encoded.")
+    shared_memory_region: Any = Field(default=None, description="Not supported.")
 
 
 class RequestInput(_Strict):
@@ -38,13 +38,13 @@ class RequestInput(_Strict):
     shape: list[Annotated[int, Field(ge=0, lt=1 << 40)]] = Field(max_length=4)
     datatype: Datatype
     parameters: InputParameters | None = None
-    data: list[Any] | None = Field(None, description="Row by row, flat or nested.")
+    data: list[Any] | None = Field(default=None, description="Row by row, flat or nested.")
 
 
 class OutputParameters(_Strict):
     binary_data: bool | None = None
-    classification: Any = Field(None, description="Not supported.")
-    shared_memory_region: Any = Field(None, description="Not supported.")
+    classification: Any = Field(default=None, description="Not supported.")
+    shared_memory_region: Any = Field(default=None, description="Not supported.")
 
 
 class RequestOutput(_Strict):
@@ -58,7 +58,7 @@ class InferenceRequest(_Strict):
         None, description="The options of `/v1/segment`, and `binary_data_output`."
     )
     inputs: list[RequestInput] = Field(min_length=1, max_length=6)
-    outputs: list[RequestOutput] | None = Field(None, max_length=16)
+    outputs: list[RequestOutput] | None = Field(default=None, max_length=16)
 
 
 class TensorMetadata(BaseModel):

@@ -35,7 +35,7 @@ def shell(line):
     return subprocess.check_output(line, shell=True, text=True, env=environment)
 
 
-def test_readme_commands(checkout):
+def test_readme_commands_and_the_triton_example(checkout, capsys):
     program("curl")
     lines = "".join(blocks(PAGES[0], "sh")).splitlines()
     classify, segment = (line for line in lines if line.startswith("curl"))
@@ -43,6 +43,9 @@ def test_readme_commands(checkout):
     with Server() as server:
         reply = json.loads(shell(classify.replace("http://127.0.0.1:8000", server.url)))
         shell(segment.replace("http://127.0.0.1:8000", server.url))
+        (example,) = blocks(ROOT / "docs/open-inference.md", "python")
+        exec(example.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}"), {})
+    assert capsys.readouterr().out == "chair\n"
     assert reply["label"] == "chair"
     served = (checkout / "labelled.ply").rename("served.ply")
     shell(predict)

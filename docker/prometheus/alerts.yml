@@ -28,8 +28,8 @@ groups:
       # A bad file is the client's error, and a probe during warm-up is nobody's.
       - alert: PointserveErrors
         expr: |
-          sum by (instance) (rate(pointserve_requests_total{route=~"/v1/.*", status=~"5.."}[5m]))
-            / sum by (instance) (rate(pointserve_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+          sum by (instance) (rate(pointserve_requests_total{route=~"/v[12]/.*", status=~"5.."}[5m]))
+            / sum by (instance) (rate(pointserve_requests_total{route=~"/v[12]/.*"}[5m])) > 0.05
         for: 5m
         labels:
           severity: critical
@@ -50,7 +50,7 @@ groups:
       - alert: PointserveRefusing
         expr: |
           sum by (instance) (rate(pointserve_requests_total{status="429"}[5m]))
-            / sum by (instance) (rate(pointserve_requests_total{route=~"/v1/.*"}[5m])) > 0.01
+            / sum by (instance) (rate(pointserve_requests_total{route=~"/v[12]/.*"}[5m])) > 0.01
         for: 5m
         labels:
           severity: warning

@@ -28,8 +28,12 @@ class _Strict(BaseModel):
 
 
 class InputParameters(_Strict):
-    binary_data_size: int | None = Field(default=None, ge=0, description="Its bytes after the JSON.")
-    content_type: str | None = Field(default=None, description="`base64`, for a file that is so encoded.")
+    binary_data_size: int | None = Field(
+        default=None, ge=0, description="Its bytes after the JSON."
+    )
+    content_type: str | None = Field(
+        default=None, description="`base64`, for a file that is so encoded."
+    )
     shared_memory_region: Any = Field(default=None, description="Not supported.")
 
 

@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from ..geometry import InputError, Shape
+from ..geometry.display import figure_of
 from ..geometry.prepare import prepare
 from .manifest import Manifest
 from .options import Options
+from .view import encode_view
 
 READING_OPTIONS = ("format", "columns", "up", "units")  # those that bear on it
 
@@ -40,6 +43,14 @@ def inspect(shape: Shape, manifests: Mapping[str, Manifest], options: Options) -
             _verdict(shape, name, manifest, options) for name, manifest in manifests.items()
         ],
     }
+
+
+def encode_inspection(shape: Shape, manifests: Mapping[str, Manifest], options: Options) -> bytes:
+    """The same as JSON, or for `output=view`, beside the shape to draw."""
+    reply = inspect(shape, manifests, options)
+    if options.output == "view":
+        return encode_view(figure_of(shape, up=options.up), reply)
+    return orjson.dumps(reply)
 
 
 def _type(field: NDArray[Any]) -> str:

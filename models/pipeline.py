@@ -112,7 +112,7 @@ class Pipeline(ABC):
                 with suppress(ImportError):  # Only a file without normals needs it.
                     import_open3d()
         for size in sizes:
-            self.predict(example_shape(spec, size), on="faces", units="m")
+            self.predict(example_shape(spec, size), on="faces", units="m").encode("view")
 
 
 def _as_shape(source: Source, options: Options) -> Shape:

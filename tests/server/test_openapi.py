@@ -33,6 +33,7 @@ def test_every_listed_value_of_a_parameter_is_understood(server, document):
     for parameter in document["paths"]["/v1/segment"]["post"]["parameters"]:
         for value in parameter["schema"].get("enum", []):
             query = {"model": "parts", parameter["name"]: value}
+            query |= {"output": "view"} if "attach" in query else {}
             reply = server.client.post("/v1/segment", params=query, content=CUBE)
             assert reply.is_success, reply.text
 

@@ -37,7 +37,7 @@ def _nearest(
     return knn(torch.from_numpy(seen), offsets, torch.from_numpy(queries), bounds, k)
 
 
-def _best(probabilities: Tensor) -> Labels:
+def best_labels(probabilities: Tensor) -> Labels:
     best = probabilities.max(dim=1)
     return best.indices.int().numpy(), best.values.numpy().round(_DECIMALS)
 
@@ -57,7 +57,7 @@ def interpolate_labels(
         chunk = slice(start, start + step)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
         nearest = _nearest(seen, frame.normalize(places[rows]), _NEIGHBOURS)
-        labels[rows], confidence[rows] = _best(interpolate(probabilities, *nearest))
+        labels[rows], confidence[rows] = best_labels(interpolate(probabilities, *nearest))
     return labels, confidence
 
 
@@ -70,7 +70,7 @@ def nearest_rows(
 
 
 def copy_labels(probabilities: Tensor, slots: NDArray[np.int64]) -> Labels:
-    return spread_labels(_best(probabilities), slots)
+    return spread_labels(best_labels(probabilities), slots)
 
 
 def spread_labels(answers: Labels, slots: NDArray[np.int64]) -> Labels:

@@ -72,12 +72,16 @@ class FileFeatures:
         normals: NDArray[np.float32] | None,
         take: Take,
         up: int = 2,
+        made: dict[str, NDArray[np.float32]] | None = None,
     ) -> NDArray[np.float32]:
-        """The (M, C) features of prepared points; `take` picks those points from a file column."""
+        """The (M, C) features of prepared points; `take` picks those points from a file column.
+
+        `made` has the features that the caller has worked out itself.
+        """
         spec = self._spec
         if spec.features == ("coord",):
             return points
-        columns: dict[str, Any] = {"coord": points, "normal": normals}
+        columns: dict[str, Any] = {"coord": points, "normal": normals, **(made or {})}
         if "height" in spec.features:
             columns["height"] = points[:, up, None] - points[:, up].min()
         if "zeros" in spec.features:

@@ -9,6 +9,7 @@ from .samples import Hints, Prepared
 from .scenes import PreparedScene
 from .shape import Shape
 from .specs import MeshPreparation, Preparation, ScenePreparation
+from .tiles import PreparedTiles
 
 
 def prepare(shape: Shape, spec: Preparation, hints: Hints | None = None) -> Prepared:
@@ -23,7 +24,8 @@ def prepare(shape: Shape, spec: Preparation, hints: Hints | None = None) -> Prep
         )
     units = (hints.units, hints.units) if hints.units else shape.units
     if isinstance(spec, ScenePreparation):
-        return PreparedScene(shape, spec, hints, units or (1.0, 1.0))
+        kind = PreparedScene if spec.tile_size is None else PreparedTiles
+        return kind(shape, spec, hints, units or (1.0, 1.0))
     if units and units[0] != units[1]:  # The size does not matter here, but the proportions do.
         shape = replace(shape, points=shape.points * (1, 1, units[1] / units[0]))
     if isinstance(spec, MeshPreparation):

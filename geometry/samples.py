@@ -39,7 +39,8 @@ class Sample:
     Attributes:
         points, features: (M, 3) and (M, C) float32.
         cells: (M, 3) int64 voxel coordinates, or a mesh's neighbouring faces; else None.
-        slots: (M,) the slot of the tally that each point votes in, no two the same.
+        slots: the slot of the tally that each point votes in, no two the same. Points past the
+            last slot are only context, as a tile's margin is.
     """
 
     points: NDArray[np.float32]
@@ -83,18 +84,20 @@ class Tally:
     """Sums the answers to a shape's samples, which may come in any order."""
 
     def __init__(self, prepared: Prepared, classes: int, whole_shape: bool) -> None:
-        self._sums_logits, self._averages = prepared.sums_logits, prepared.averages
+        self._sums_logits = prepared.sums_logits
         self._whole_shape = whole_shape
         self.sums = torch.zeros(1 if whole_shape else prepared.slots, classes)
-        self._votes = torch.zeros(len(self.sums), 1)
+        self._votes = torch.zeros(len(self.sums), 1) if prepared.averages else None
 
     def add(self, sample: Sample, logits: Tensor) -> None:
         """Count a sample's logits: one row for a whole shape, else one for each of its points."""
         slots = torch.tensor([0]) if self._whole_shape else torch.from_numpy(sample.slots)
+        logits = logits[: len(slots)]
         self.sums.index_add_(0, slots, logits if self._sums_logits else logits.softmax(dim=1))
-        self._votes[slots] += 1
+        if self._votes is not None:
+            self._votes[slots] += 1
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""
-        means = self.sums / self._votes if self._averages else self.sums
+        means = self.sums if self._votes is None else self.sums / self._votes
         return means.softmax(dim=1) if self._sums_logits else means

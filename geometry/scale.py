@@ -11,6 +11,8 @@ from .specs import ScenePreparation
 _PROBES = 1024
 # In voxels. A room of a thousand points has a spacing near 8; one in centimetres, of 25 and up.
 _WIDEST_SPACING = 16
+_WIDEST_TILE_SPACING = 4  # A tiled model's voxels are larger, each holding several points.
+_FREE_TILES, _POINTS_A_TILE = 1024, 64
 _SMALLEST_SPAN = 8
 _FARTHEST = 2**22  # Beyond this many voxels from the origin, float32 cannot tell them apart.
 _FEWEST_POINTS = 64  # Fewer say nothing about scale.
@@ -32,25 +34,56 @@ def check_extent(values: NDArray[np.float64], spec: ScenePreparation) -> None:
         )
 
 
-def check_spacing(points: NDArray[np.float32], file_points: int, spec: ScenePreparation) -> None:
-    """`points` has one point of each voxel."""
-    if file_points < _FEWEST_POINTS or len(points) == 0:
-        return
+def check_count(count: int, what: str, spec: ScenePreparation) -> None:
+    if count < spec.min_points:
+        raise InputError(
+            "too_few_points",
+            f"the model needs at least {spec.min_points} {what}, but the file has {count}",
+        )
+
+
+def _spacing(points: NDArray[np.float32]) -> float:
+    """The median distance from a point to the next; infinite for one point."""
+    sources = torch.from_numpy(points)
+    probes = sources[:: max(len(points) // _PROBES, 1)].contiguous()
+    bounds = torch.tensor([0, len(sources)]), torch.tensor([0, len(probes)])
+    return float(knn(sources, bounds[0], probes, bounds[1], 2)[1][:, 1].median())
+
+
+def _check_scale(span: float, spacing: float, widest: float, spec: ScenePreparation) -> None:
     voxel = f"the model's voxels are {spec.voxel_size / spec.scale:g} m"
-    span = float(np.ptp(points, axis=0).max())
     if span < _SMALLEST_SPAN * spec.voxel_size:
         raise InputError(
             "wrong_scale",
             f"the whole scan spans under {_SMALLEST_SPAN} voxels, where {voxel}; {_ADVICE}",
         )
-    sources = torch.from_numpy(points)
-    probes = sources[:: max(len(points) // _PROBES, 1)].contiguous()
-    bounds = torch.tensor([0, len(sources)]), torch.tensor([0, len(probes)])
-    spacing = float(knn(sources, bounds[0], probes, bounds[1], 2)[1][:, 1].median())
-    if spacing > _WIDEST_SPACING * spec.voxel_size:
+    if spacing > widest * spec.voxel_size:
+        apart = f"about {spacing / spec.scale:.3g} m" if spacing < np.inf else "tiles"
+        raise InputError("wrong_scale", f"the points are {apart} apart, but {voxel}; {_ADVICE}")
+
+
+def check_spacing(points: NDArray[np.float32], file_points: int, spec: ScenePreparation) -> None:
+    """`points` has one point of each voxel."""
+    if file_points >= _FEWEST_POINTS and len(points):
+        _check_scale(float(np.ptp(points, axis=0).max()), _spacing(points), _WIDEST_SPACING, spec)
+
+
+def check_tile_spacing(
+    tile: NDArray[np.float32], probes: NDArray[np.float64], spec: ScenePreparation
+) -> None:
+    """`tile` has one point of each voxel of a usual tile; `probes` are from all over the scan."""
+    if len(probes) >= _FEWEST_POINTS:
+        span = float(np.ptp(probes, axis=0).max())
+        _check_scale(span, _spacing(tile), _WIDEST_TILE_SPACING, spec)
+
+
+def check_scatter(points: int, tiles: int, spec: ScenePreparation) -> None:
+    """Each tile costs a pass of the network, so a small file could otherwise take hours."""
+    if tiles > _FREE_TILES + points // _POINTS_A_TILE:
         raise InputError(
             "wrong_scale",
-            f"the points are about {spacing / spec.scale:.3g} m apart, but {voxel}; {_ADVICE}",
+            f"the {points:,} points are scattered over {tiles:,} of the model's tiles of "
+            f"{(spec.tile_size or 0) / spec.scale:g} m, too thinly to label; check the units",
         )
 
 

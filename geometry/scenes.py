@@ -1,4 +1,4 @@
-"""Preparation for scene and sensor models: metres, Z up, and one point a voxel in each pass."""
+"""Preparation for models that see a scan whole: metres, Z up, one point a voxel in each pass."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,7 @@ from .features import FileFeatures
 from .normals import are_present, estimate_normals, stored_normals, vertex_normals
 from .rows import left_out, usable_rows
 from .samples import Hints, Labels, On, Prepared, Sample
-from .scale import check_extent, check_range, check_spacing
+from .scale import check_count, check_extent, check_range, check_spacing
 from .shape import Shape
 from .specs import Anchor, ScenePreparation
 from .surface import polygons
@@ -28,6 +28,14 @@ _TURNS = {
     "y": ([0, 2, 1], np.array([1, -1, 1], np.float32)),
     "z": ([0, 1, 2], np.array([1, 1, 1], np.float32)),
 }
+
+
+def scene_axes(
+    spec: ScenePreparation, hints: Hints, units: tuple[float, float]
+) -> tuple[list[int], NDArray[np.float64]]:
+    """The file's axes that become the model's X, Y and Z, and what each is multiplied by."""
+    axes, signs = _TURNS[hints.up or "z"]
+    return axes, np.array([units[0], *units])[axes] * signs * spec.scale
 
 
 def _anchor(values: NDArray[Any], anchor: Anchor) -> float:
@@ -69,10 +77,9 @@ class PreparedScene(Prepared):
         self._rows = np.arange(len(shape.points))[self._usable]
         self.notes = [*self._columns.notes, *left_out(shape, len(self._rows))]
         self.sums_logits = spec.votes == "logits"
-        self._check_count(len(self._rows), "usable points")
+        check_count(len(self._rows), "usable points", spec)
 
-        self._axes, self._signs = _TURNS[hints.up or "z"]
-        self._factors = np.array([units[0], *units])[self._axes] * self._signs * spec.scale
+        self._axes, self._factors = scene_axes(spec, hints, units)
         unclipped, self._origin = self._centre()
         self._points = unclipped if spec.clip_passes else self._clip(unclipped)
         self._thinned = Voxels(self._points, spec.thin_size) if spec.thin_size else None
@@ -88,7 +95,7 @@ class PreparedScene(Prepared):
             check_spacing(unclipped[self._voxels.firsts], len(shape.points), spec)
         if spec.frame == "sensor":
             check_range(unclipped, spec)
-        self._check_count(len(self._voxels), f"voxels of {spec.voxel_size / spec.scale:g} m")
+        check_count(len(self._voxels), f"voxels of {spec.voxel_size / spec.scale:g} m", spec)
 
         fullest = int(self._voxels.counts.max())
         self.passes = fullest if hints.votes == "all" else min(hints.votes, fullest)
@@ -101,14 +108,6 @@ class PreparedScene(Prepared):
         self._votes_by_point = self.passes == fullest
         self.slots = len(self._points if self._votes_by_point else self._voxels)
         self._normals = self._find_normals(hints) if "normal" in spec.features else None
-
-    def _check_count(self, count: int, what: str) -> None:
-        if count < self._spec.min_points:
-            raise InputError(
-                "too_few_points",
-                f"the model needs at least {self._spec.min_points} {what}, "
-                f"but the file has {count}",
-            )
 
     def _centre(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """The usable points in the model's frame, and its origin. Float64 is kept until here."""
@@ -139,7 +138,7 @@ class PreparedScene(Prepared):
             if are_present(normals):
                 self.notes.append("Normals were taken from the faces.")
         if normals is not None and are_present(normals):
-            return normals[:, self._axes] * self._signs
+            return normals[:, self._axes] * np.sign(self._factors, dtype=np.float32)
 
         # One point a voxel, so that the fit covers the same area however dense the scan is.
         points = self._points[self._voxels.firsts]
@@ -154,6 +153,11 @@ class PreparedScene(Prepared):
             place[2] += self._spec.voxel_size  # Level ground faces up.
         self.notes.append(f"Normals were estimated, and turned towards the {name}.")
         return estimate_normals(points, place)[self._voxels.of_point]
+
+    @property
+    def first_rows(self) -> NDArray[np.int64]:
+        """The file's row of each slot's point, or of its voxel's first."""
+        return self._rows if self._votes_by_point else self._rows[self._voxels.firsts]
 
     @property
     def count(self) -> int:

@@ -7,8 +7,12 @@ from typing import Literal
 from .frame import Axis
 
 # `height` is the distance above the lowest point; `zeros` stands for three columns that a model's
-# data set left empty.
-Feature = Literal["coord", "color", "normal", "intensity", "height", "zeros"]
+# data set left empty. The last three are a tile's: a point's place in its voxel, the planes that
+# fit its nearest neighbours, and its height against the low and high points at several distances.
+Feature = Literal[
+    "coord", "color", "normal", "intensity", "height", "zeros", "in_voxel", "surface", "relief"
+]
+TILE_FEATURES: tuple[Feature, ...] = ("in_voxel", "surface", "relief")
 FEATURE_WIDTHS: dict[Feature, int] = {
     "coord": 3,
     "color": 3,
@@ -16,6 +20,9 @@ FEATURE_WIDTHS: dict[Feature, int] = {
     "intensity": 1,
     "height": 1,
     "zeros": 3,
+    "in_voxel": 3,
+    "surface": 26,
+    "relief": 17,
 }
 PATCH_FEATURES = 6  # the entries of a covariance
 FACE_FEATURES = 6  # three interior angles and three dihedral angles
@@ -23,11 +30,28 @@ FACE_FEATURES = 6  # three interior angles and three dihedral angles
 # What becomes 0 on an axis: nothing, the lowest value, the middle of the range, or the mean.
 Anchor = Literal["none", "min", "middle", "mean"]
 
+_WIDEST_TILE = 1024
+_WHOLE_SCAN_KEYS = (
+    "frame",
+    "centre",
+    "clip",
+    "thin_size",
+    "clip_passes",
+    "ball_points",
+    "pass_centre",
+    "votes",
+)
+
 
 def _check_positive(**values: float | None) -> None:
     for name, value in values.items():
         if value is not None and not 0 < value < math.inf:
             raise ValueError(f"{name} must be above 0, not {value}")
+
+
+def _check_untiled(features: tuple[Feature, ...]) -> None:
+    if tiled := [feature for feature in features if feature in TILE_FEATURES]:
+        raise ValueError(f"the feature {tiled[0]} needs a scene with a tile_size")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +116,7 @@ class ObjectPreparation(PointFeatures):
             raise ValueError("upright needs Z up, and takes neither voxels nor normals")
         if self.patch_points is not None and not 4 <= self.patch_points <= min(self.min_points, 64):
             raise ValueError("patch_points must be from 4 to 64, and at most min_points")
+        _check_untiled(self.features)
         if not 1 <= self.min_points <= self.points:
             raise ValueError(f"points ({self.points}) is below min_points ({self.min_points})")
 
@@ -99,6 +124,9 @@ class ObjectPreparation(PointFeatures):
 @dataclass(frozen=True, kw_only=True)
 class ScenePreparation(PointFeatures):
     """A scan in metres with Z up, seen one point a voxel. The steps run in the order below.
+
+    With a `tile_size`, the network sees every point instead, a tile at a time, and the keys from
+    `centre` to `votes` keep their defaults, but for `voxel_size`.
 
     Attributes:
         frame: a `sensor` model reads coordinates as measured from the sensor.
@@ -112,6 +140,9 @@ class ScenePreparation(PointFeatures):
         pass_centre: the anchors again, for each pass.
         votes: what is summed over the passes.
         min_points: the fewest voxels that the network takes.
+        tile_size: the side of the squares that are labelled one by one.
+        tile_overlap: how far around a tile the network also sees, as a share of that side.
+        tile_points, tile_voxels: the most points in one sample, and about the most voxels.
     """
 
     frame: Literal["scene", "sensor"] = "scene"
@@ -125,6 +156,20 @@ class ScenePreparation(PointFeatures):
     pass_centre: tuple[Anchor, Anchor] = ("none", "none")
     votes: Literal["probabilities", "logits"] = "probabilities"
     min_points: int = 1
+    tile_size: float | None = None
+    tile_overlap: float = 0.1875
+    tile_points: int = 2**17
+    tile_voxels: int = 2**15
+
+    @property
+    def margin(self) -> float:
+        """The width of the land around a tile that is seen with it."""
+        return (self.tile_size or 0) * self.tile_overlap
+
+    @property
+    def window(self) -> float:
+        """The side of a tile with its margins."""
+        return (self.tile_size or 0) + 2 * self.margin
 
     def __post_init__(self) -> None:
         _check_positive(
@@ -133,13 +178,31 @@ class ScenePreparation(PointFeatures):
             voxel_size=self.voxel_size,
             ball_points=self.ball_points,
             min_points=self.min_points,
+            tile_size=self.tile_size,
         )
+        if self.tile_size is None:
+            _check_untiled(self.features)
+        else:
+            self._check_tiles()
         if self.frame == "sensor" and {*self.centre, *self.pass_centre} != {"none"}:
             raise ValueError("a sensor model is never centred")
         if self.clip and not all(self.clip[axis] < self.clip[axis + 3] for axis in range(3)):
             raise ValueError("clip must list three minima, then three maxima")
         if self.ball_points is not None and self.ball_points < self.min_points:
             raise ValueError("ball_points is below min_points")
+
+    def _check_tiles(self) -> None:
+        for key in _WHOLE_SCAN_KEYS:
+            if getattr(self, key) != getattr(ScenePreparation, key):
+                raise ValueError(f"a model with a tile_size cannot have this {key}")
+        if "normal" in self.features:
+            raise ValueError("a model with a tile_size takes the feature surface, not normal")
+        if not 0 <= self.tile_overlap <= 1:
+            raise ValueError(f"tile_overlap must lie from 0 to 1, not {self.tile_overlap}")
+        if not 1 <= self.window / self.voxel_size <= _WIDEST_TILE:
+            raise ValueError(f"a tile with its margins must be 1 to {_WIDEST_TILE} voxels wide")
+        if min(self.tile_points, self.tile_voxels) <= self.min_points:
+            raise ValueError("tile_points and tile_voxels must be above min_points")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...ops.sparse import MAX_CELL, MAX_CLOUDS
 from .base import Network, Settings, Task
+from .clusters import cluster_maxima
 from .curves import ORDERS, Order
 from .layers import Classifier
 from .ptv3_layers import (
@@ -27,7 +28,7 @@ class PointTransformerV3Settings(Settings):
     """The network's shape. The defaults are the published base model.
 
     The network reads features and cells, never the coordinates. Rows that share a cell are
-    represented by the first of them.
+    represented by the first of them, unless there are `point_channels`.
 
     Attributes:
         variant: `m2` (Sonata, Concerto) has layer norms throughout, a linear stem, and its own
@@ -38,6 +39,8 @@ class PointTransformerV3Settings(Settings):
             with none is a linear probe, whose head reads all levels. A classifier ignores them.
         position_table: attention adds a learnt term for the way from key to query.
         embedding_channels: if not 0, a segmenter's logits are cosines in a space this wide.
+        point_channels: if not 0, a segmenter embeds every row in this many, pools them into their
+            cells, and answers each row from its own embedding and its cell's features.
         head_channels, dropout: the classifier's hidden layers.
     """
 
@@ -60,6 +63,7 @@ class PointTransformerV3Settings(Settings):
     pre_norm: bool = True
     position_table: bool = False
     embedding_channels: int = 0
+    point_channels: int = 0
     head_channels: tuple[int, ...] = (256, 128)
     dropout: float = 0.5
 
@@ -88,6 +92,10 @@ class PointTransformerV3Settings(Settings):
             raise ValueError("revision 1.5.1 needs pre_norm")
         if self.embedding_channels and not self.decoder_channels:
             raise ValueError("embedding_channels needs a decoder")
+        if self.point_channels < 0:
+            raise ValueError("point_channels must not be negative")
+        if self.point_channels and (self.embedding_channels or not self.decoder_channels):
+            raise ValueError("point_channels needs a decoder, and no embedding_channels")
 
     @property
     def needs_cells(self) -> bool:
@@ -101,7 +109,11 @@ class PointTransformerV3Settings(Settings):
             raise ValueError(f"cells must lie from 0 to {MAX_CELL}, not from {lowest} to {highest}")
 
     def build(self, task: Task, classes: int) -> Network:
-        return PointTransformerV3(self, task, classes)
+        if not self.point_channels:
+            return PointTransformerV3(self, task, classes)
+        if task != "segmentation":
+            raise ValueError("point_channels is for segmentation")
+        return PointwiseSegmenter(self, classes)
 
 
 class Block(nn.Module):
@@ -166,18 +178,18 @@ class EncoderStage(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Gives the features of every level, finest first."""
+    """From the features of each cell, gives those of every level, finest first."""
 
     def __init__(self, settings: PointTransformerV3Settings) -> None:
         super().__init__()
         stem = LinearStem if settings.variant == "m2" else ConvolutionStem
-        self.stem = stem(settings.in_channels, settings.channels[0])
+        self.stem = stem(settings.point_channels or settings.in_channels, settings.channels[0])
         self.blocks = Blocks(settings, 0, decodes=False)
         levels = range(1, len(settings.channels))
         self.stages = nn.ModuleList(EncoderStage(settings, level) for level in levels)
 
     def forward(self, features: Tensor, grids: list[Grid]) -> list[Tensor]:
-        features = self.stem(features.index_select(0, grids[0].input_rows), grids[0].stem_table)
+        features = self.stem(features, grids[0].stem_table)
         outputs = [self.blocks(features, features, grids[0])]
         for finer, stage in enumerate(self.stages):
             outputs.append(stage(outputs[-1], grids[finer + 1]))
@@ -222,14 +234,35 @@ class SegmentationHead(nn.Module):
         super().__init__()
         levels = reversed(range(len(settings.strides)))
         self.stages = nn.ModuleList(DecoderStage(settings, level) for level in levels)
+        self._add_output(settings, classes)
+
+    def _add_output(self, settings: PointTransformerV3Settings, classes: int) -> None:
         width, embedding = settings.decoder_channels[0], settings.embedding_channels
         self.output = Cosines(width, embedding, classes) if embedding else Dense(width, classes)
 
-    def forward(self, encoded: list[Tensor], grids: list[Grid]) -> Tensor:
+    def decode(self, encoded: list[Tensor], grids: list[Grid]) -> Tensor:
         features = encoded[-1]
         for step, stage in enumerate(self.stages):
             features = stage(features, encoded[-2 - step], grids[-1 - step], grids[-2 - step])
-        return self.output(features).index_select(0, grids[0].clusters)
+        return features
+
+    def forward(self, encoded: list[Tensor], grids: list[Grid]) -> Tensor:
+        return self.output(self.decode(encoded, grids)).index_select(0, grids[0].clusters)
+
+
+class PointwiseHead(SegmentationHead):
+    """Tells the rows of one cell apart. `encoded` starts with the rows' own embeddings."""
+
+    def _add_output(self, settings: PointTransformerV3Settings, classes: int) -> None:
+        width = settings.point_channels
+        self.cell = Dense(settings.decoder_channels[0], width, norm=True)
+        self.row = Dense(width, width, gelu=True)
+        self.hidden = Dense(width, width, gelu=True)
+        self.output = Dense(width, classes)
+
+    def forward(self, encoded: list[Tensor], grids: list[Grid]) -> Tensor:
+        context = self.cell(self.decode(encoded, grids)).index_select(0, grids[0].clusters)
+        return self.output(self.hidden(self.row(encoded[0] + context)))
 
 
 class LinearProbe(nn.Module):
@@ -248,17 +281,21 @@ class LinearProbe(nn.Module):
         return logits
 
 
+def _plan(settings: PointTransformerV3Settings) -> Serialization:
+    return Serialization(
+        settings.orders[: max(1, *settings.depths, *settings.decoder_depths)],
+        list(settings.strides),
+        list(settings.patch_sizes),
+        margin=int(settings.revision == "current"),
+        afresh=settings.variant == "m2",
+        convolves_input=settings.variant == "m1",
+    )
+
+
 class PointTransformerV3(Network):
     def __init__(self, settings: PointTransformerV3Settings, task: Task, classes: int) -> None:
         super().__init__()
-        self.plan = Serialization(
-            settings.orders[: max(1, *settings.depths, *settings.decoder_depths)],
-            list(settings.strides),
-            list(settings.patch_sizes),
-            margin=int(settings.revision == "current"),
-            afresh=settings.variant == "m2",
-            convolves_input=settings.variant == "m1",
-        )
+        self.plan = _plan(settings)
         self.encoder = Encoder(settings)
         if task == "classification":
             widths = (settings.channels[-1], *settings.head_channels)
@@ -268,4 +305,22 @@ class PointTransformerV3(Network):
             self.head = head(settings, classes)
 
     def layers(self, features: Tensor, grids: list[Grid]) -> Tensor:
-        return self.head(self.encoder(features, grids), grids)
+        firsts = features.index_select(0, grids[0].input_rows)
+        return self.head(self.encoder(firsts, grids), grids)
+
+
+class PointwiseSegmenter(Network):
+    """Large voxels keep the transformer cheap, while a few layers on each row keep the detail."""
+
+    def __init__(self, settings: PointTransformerV3Settings, classes: int) -> None:
+        super().__init__()
+        self.plan = _plan(settings)
+        self.first = Dense(settings.in_channels, settings.point_channels, gelu=True)
+        self.second = Dense(settings.point_channels, settings.point_channels)
+        self.encoder = Encoder(settings)
+        self.head = PointwiseHead(settings, classes)
+
+    def layers(self, features: Tensor, grids: list[Grid]) -> Tensor:
+        rows = self.second(self.first(features))
+        pooled = cluster_maxima(rows, grids[0].clusters, grids[0].cells.shape[0])
+        return self.head([rows] + self.encoder(pooled, grids), grids)  # noqa: RUF005 - TorchScript

@@ -20,6 +20,13 @@ PTV3 = {
     "decoder_depths": [1],
     "decoder_heads": [1],
 }
+TILES = {
+    "frame": "scene",
+    "voxel_size": 1.25,
+    "tile_size": 64,
+    "features": ["in_voxel", "surface", "relief"],
+}
+POINTWISE = {"in_channels": 46, "variant": "m2", "point_channels": 16}
 PTV2 = {
     "name": "ptv2",
     "in_channels": 6,
@@ -42,6 +49,7 @@ MODELS = {
     "ptv1": ("segmentation", PTV1 | {"in_channels": 6}, SCENE),
     "ptv2": ("segmentation", PTV2, SCENE),
     "ptv3": ("segmentation", PTV3, SCENE),
+    "ptv3-tiles": ("segmentation", PTV3 | POINTWISE, TILES),
     "pct": ("classification", PCT | {"head_channels": [64, 32, 32]}, {"frame": "object"}),
     "tritrans": ("classification", TRITRANS, {"frame": "mesh", "faces": 300}),
     "tritrans-faces": (

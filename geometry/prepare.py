@@ -12,9 +12,8 @@ from .specs import MeshPreparation, Preparation, ScenePreparation
 from .tiles import PreparedTiles
 
 
-def prepare(shape: Shape, spec: Preparation, hints: Hints | None = None) -> Prepared:
-    """Check a shape against a model's needs, and ready its samples. Nothing here is random."""
-    hints = hints or Hints()
+def settle_hints(shape: Shape, hints: Hints) -> tuple[Hints, tuple[float, float] | None]:
+    """The hints with the file's up axis, and the metres in a horizontal and a vertical unit."""
     hints = replace(hints, up=hints.up or shape.up)
     if shape.in_degrees and hints.units is None:
         raise InputError(
@@ -22,7 +21,12 @@ def prepare(shape: Shape, spec: Preparation, hints: Hints | None = None) -> Prep
             "the file's x and y are longitude and latitude in degrees; "
             "reproject it to a coordinate system in metres or feet",
         )
-    units = (hints.units, hints.units) if hints.units else shape.units
+    return hints, (hints.units, hints.units) if hints.units else shape.units
+
+
+def prepare(shape: Shape, spec: Preparation, hints: Hints | None = None) -> Prepared:
+    """Check a shape against a model's needs, and ready its samples. Nothing here is random."""
+    hints, units = settle_hints(shape, hints or Hints())
     if isinstance(spec, ScenePreparation):
         kind = PreparedScene if spec.tile_size is None else PreparedTiles
         return kind(shape, spec, hints, units or (1.0, 1.0))

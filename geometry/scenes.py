@@ -31,11 +31,11 @@ _TURNS = {
 
 
 def scene_axes(
-    spec: ScenePreparation, hints: Hints, units: tuple[float, float]
+    hints: Hints, units: tuple[float, float], scale: float = 1.0
 ) -> tuple[list[int], NDArray[np.float64]]:
     """The file's axes that become the model's X, Y and Z, and what each is multiplied by."""
     axes, signs = _TURNS[hints.up or "z"]
-    return axes, np.array([units[0], *units])[axes] * signs * spec.scale
+    return axes, np.array([units[0], *units])[axes] * signs * scale
 
 
 def _anchor(values: NDArray[Any], anchor: Anchor) -> float:
@@ -79,7 +79,7 @@ class PreparedScene(Prepared):
         self.sums_logits = spec.votes == "logits"
         check_count(len(self._rows), "usable points", spec)
 
-        self._axes, self._factors = scene_axes(spec, hints, units)
+        self._axes, self._factors = scene_axes(hints, units, spec.scale)
         unclipped, self._origin = self._centre()
         self._points = unclipped if spec.clip_passes else self._clip(unclipped)
         self._thinned = Voxels(self._points, spec.thin_size) if spec.thin_size else None

@@ -68,7 +68,7 @@ class PreparedTiles(Prepared):
         assert spec.tile_size is not None
         self._shape, self._spec, self._size = shape, spec, spec.tile_size
         self._columns = FileFeatures(shape, spec)
-        self._axes, self._factors = scene_axes(spec, hints, units)
+        self._axes, self._factors = scene_axes(hints, units, spec.scale)
         self._usable = usable_rows(shape)
         self.slots = len(shape.points)
         usable = self.slots if isinstance(self._usable, slice) else len(self._usable)

@@ -31,6 +31,7 @@ from .meshes import MeshDraws
 from .objects import ObjectDraws
 from .optimizer import Optimizer
 from .recipe import Recipe
+from .scenes import SceneDraws
 from .scores import evaluate
 from .shortcuts import shortcuts
 from .splits import split
@@ -44,6 +45,8 @@ _NORM_MOMENTUM = 0.1
 _DRAWS: dict[str, Callable[[Dataset, Recipe, Path], Draws]] = {
     "object": ObjectDraws,
     "mesh": MeshDraws,
+    "scene": SceneDraws,
+    "sensor": SceneDraws,
 }
 
 log = logging.getLogger(__name__)

@@ -51,11 +51,12 @@ class Optimizer(torch.optim.AdamW):
             if not state:  # AdamW looks for a step count in any state that it loads.
                 state.update(momentum=torch.zeros_like(slope), step=torch.zeros(()))
             ahead = slope.lerp(state["momentum"].lerp_(slope, 1 - _MOMENTUM), _MOMENTUM)
-            size = wide["lr"] * _ADAM_RMS * max(slope.shape) ** 0.5
+            ahead = ahead.flatten(0, -2)  # A convolution's taps count as more inputs.
+            size = wide["lr"] * _ADAM_RMS * max(ahead.shape) ** 0.5
             weight.mul_(1 - wide["lr"] * wide["weight_decay"])
-            weight.sub_(_orthogonalize(ahead), alpha=size)
+            weight.sub_(_orthogonalize(ahead).reshape(weight.shape), alpha=size)
         return super().step(closure)
 
 
 def _is_wide(weight: Tensor) -> bool:
-    return weight.dim() == 2 and min(weight.shape) >= _NARROWEST
+    return min(weight.shape[-2:]) >= _NARROWEST

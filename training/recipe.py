@@ -19,6 +19,7 @@ from .dataset import Dataset, Reading
 from .layout import find_dataset
 from .meshes import MeshRecipe
 from .objects import ObjectRecipe
+from .scenes import SceneRecipe
 
 _INHERITED = ("data", "licence")
 
@@ -58,6 +59,7 @@ class Recipe(Reading):
     seed: int = Field(default=0, ge=0)
     objects: ObjectRecipe = ObjectRecipe()
     meshes: MeshRecipe = MeshRecipe()
+    scenes: SceneRecipe = SceneRecipe()
 
 
 def read_recipe(path: Path) -> dict[str, Any]:

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from ..models.networks.layers import LinearNorm, affine_map
 from ..models.networks.offset_attention import OffsetAttention, Tokens
 from ..models.networks.ptv1_layers import SHARED_CHANNELS, TransitionDown, VectorAttention
+from ..models.networks.ptv3_layers import Convolution
 from ..models.networks.pyramid import Level
 from ..ops.learning import Neighbourhood, largest_neighbours, normed_relations, weighted_sums
 from . import offset_attention
+from .sparse_convolution import convolve
 
 _NARROWEST_IN_BFLOAT16 = 32
 
@@ -90,6 +92,7 @@ _SHORTCUTS = {
     OffsetAttention: _offset,
     VectorAttention: _attend,
     TransitionDown: _pool,
+    Convolution: convolve,
     nn.Linear: _linear,
 }
 

@@ -35,7 +35,7 @@ def scene_axes(
 ) -> tuple[list[int], NDArray[np.float64]]:
     """The file's axes that become the model's X, Y and Z, and what each is multiplied by."""
     axes, signs = _TURNS[hints.up or "z"]
-    return axes, np.array([units[0], *units])[axes] * signs * scale
+    return axes, np.multiply(np.array([units[0], *units])[axes], signs * np.float64(scale))
 
 
 def _anchor(values: NDArray[Any], anchor: Anchor) -> float:

@@ -8,6 +8,7 @@ import torch
 
 from ..geometry import InputError
 from ..geometry.rows import usable_rows
+from ..geometry.specs import TILE_FEATURES
 from ..models.networks import Task
 from ..ops import knn
 from .dataset import Dataset, Labelled
@@ -17,6 +18,8 @@ _SCENE_POINTS = 50_000  # A larger cloud that is also metres wide is taken for a
 _SCENE_WIDTH = 2.0
 _PROBES = 1024
 _VOXEL_SPACINGS, _TILE_VOXELS = 4, 48
+_COARSE_VOXEL = 1.25  # Metres. A house or a tree needs several voxels, however sparse its scan.
+_UNPOOLED_TILE_POINTS = 2**14  # For networks that spend as much on a point as PTv3 on a voxel.
 
 # Small forms of the published networks, which learn from a few hundred shapes on a CPU.
 _NETWORKS: dict[str, dict[str, Any]] = {
@@ -44,6 +47,14 @@ _NETWORKS: dict[str, dict[str, Any]] = {
     },
     "pct": {"channels": 32, "centres": (256, 128), "head_channels": (512, 256, 128)},
     "tritrans": {"convolutions": 2},
+}
+# Layer norms, since tiles differ in density; `point_channels` tells apart the points of a voxel.
+_TILED_PTV3 = {
+    "variant": "m2",
+    "point_channels": 48,
+    "orders": ("z",),
+    "patch_sizes": (64, 64, 64, 64),
+    "mlp_ratio": 2,
 }
 
 log = logging.getLogger(__name__)
@@ -100,9 +111,11 @@ def default_preprocessing(
         return {"voxel_size": float(f"{2 * spacing:.1g}"), **centre}
     voxel = written.get("voxel_size")
     if not isinstance(voxel, int | float):
-        voxel = float(f"{_VOXEL_SPACINGS * spacing:.2g}")
+        coarsest = max(_COARSE_VOXEL, 0.7 * spacing)
+        voxel = float(f"{min(_VOXEL_SPACINGS * spacing, coarsest):.2g}")
     return {
-        "features": ("in_voxel", "surface", "relief"),
+        **({} if network == "ptv3" else {"tile_points": _UNPOOLED_TILE_POINTS}),
+        "features": TILE_FEATURES,
         "voxel_size": voxel,
         "tile_size": round(_TILE_VOXELS * voxel, 9),
     }
@@ -116,7 +129,7 @@ def default_network(network: str, preprocessing: Any) -> dict[str, Any]:
     if network == "ptv2" and preprocessing.frame in ("scene", "sensor"):
         settings["grid_sizes"] = tuple(cells * preprocessing.voxel_size for cells in (1, 2.5, 6))
     if network == "ptv3" and getattr(preprocessing, "tile_size", None):
-        settings["point_channels"] = 48  # Tells apart the points of one voxel.
+        settings |= _TILED_PTV3
     return settings
 
 

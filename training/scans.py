@@ -130,6 +130,6 @@ def shelve_scan(file: Labelled, spec: ScenePreparation, up: Axis, shelf: Shelf[C
             anchors.append(np.hstack([places, facts]))
     table = np.concatenate(anchors)
     return Scan(
-        *(shelf, len(points), density, side, blocks.places * side, first_block),
+        *(shelf, len(points), density, side, np.multiply(blocks.places, side), first_block),
         *(table[:, :2], table[:, 2].astype(np.int64), table[:, 3]),
     )

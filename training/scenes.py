@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ..geometry import InputError, Shape
 from ..geometry.features import FileFeatures
-from ..geometry.samples import Hints
+from ..geometry.samples import Hints, Sample
 from ..geometry.scenes import PreparedScene
 from ..geometry.specs import ScenePreparation
 from ..geometry.tiles import tile_sample
@@ -108,8 +108,9 @@ class SceneDraws:
                 np.arange(len(sample.points)), max(len(sample.points), spec.min_points)
             )
             assert sample.cells is not None
-            arrays = sample.points, sample.features, sample.cells, sample.slots
-            sample = type(sample)(*(array[rows] for array in arrays))
+            sample = Sample(
+                sample.points[rows], sample.features[rows], sample.cells[rows], sample.slots[rows]
+            )
             labels = labels[seen.first_rows[sample.slots]]
         else:
             room = min(spec.window - side * spec.scale, _LATTICE_SHIFT * spec.voxel_size)
@@ -187,6 +188,7 @@ def _add_strays(
     random: np.random.Generator,
 ) -> None:
     rows = random.integers(len(places), size=random.integers(1, 5))
-    distances = voxel * np.exp(random.uniform(*np.log(_STRAY_VOXELS), len(rows)))
+    nearest, farthest = np.log(_STRAY_VOXELS)
+    distances = voxel * np.exp(random.uniform(nearest, farthest, len(rows)))
     places[rows, 2] += distances * random.choice([-1, 1], len(rows))
     labels[rows] = -1

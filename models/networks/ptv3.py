@@ -319,6 +319,9 @@ class PointwiseSegmenter(Network):
         self.second = Dense(settings.point_channels, settings.point_channels)
         self.encoder = Encoder(settings)
         self.head = PointwiseHead(settings, classes)
+        # With PyTorch's own start, a row's signal fades and the untrained cells' drowns it.
+        for dense in (self.first, self.second, self.head.row, self.head.hidden):
+            nn.init.kaiming_normal_(dense.linear.weight)
 
     def layers(self, features: Tensor, grids: list[Grid]) -> Tensor:
         rows = self.second(self.first(features))

@@ -26,7 +26,7 @@ def test_a_network_overfits_four_shapes(name):
         (sample,) = prepare(replace(shape, points=shape.points * stretch), spec)
         arrays = sample.points, sample.features, sample.slots, sample.cells
         clouds.append([None if array is None else torch.from_numpy(array) for array in arrays])
-        across = sample.points[:, :2]
+        across = sample.points[:, :2] - sample.points[:, :2].mean(axis=0) * (name == "ptv3-tiles")
         outside = np.linalg.norm(across / abs(across).max(axis=0), axis=1) > 0.72
         labels.append([number] if manifest.task == "classification" else outside.astype(np.int64))
     batch, labels = pack(clouds), torch.from_numpy(np.concatenate(labels))

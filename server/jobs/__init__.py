@@ -1,0 +1,1 @@
+"""Long work that outlives its request, and the server too."""

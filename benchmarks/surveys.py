@@ -1,4 +1,4 @@
-"""A seeded airborne survey of any size, as LAZ: 20 points a square metre, with a scanner's fields."""
+"""A seeded airborne survey of any size, as LAZ, at 20 points a square metre."""
 
 import math
 from pathlib import Path

@@ -15,6 +15,7 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /cache pointserve \
     && mkdir /models \
     && mkdir -m 1777 /cache /data
+# Jobs go under XDG_DATA_HOME. Unlike --data-dir, it lets a server start with no writable /data.
 # USER spares libraries a look-up that fails for a UID with no account.
 ENV PATH=/opt/pointserve/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
@@ -22,6 +23,7 @@ ENV PATH=/opt/pointserve/bin:$PATH \
     POINTSERVE_HOST=0.0.0.0 \
     POINTSERVE_MODELS_DIR=/models \
     POINTSERVE_CACHE_DIR=/cache \
+    XDG_DATA_HOME=/data \
     USER=pointserve
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=10s --start-period=120s \

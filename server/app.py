@@ -13,6 +13,9 @@ from ..models.inspection import READING_OPTIONS
 from ..models.networks import Task
 from . import openapi, schemas
 from .exchange import ExchangeMiddleware
+from .jobs.desk import Desk
+from .jobs.metrics import JobMetrics
+from .jobs.routes import add_jobs
 from .metrics import MEDIA_TYPE, Metrics
 from .problems import problem_response
 from .registry import ROUTES, Registry
@@ -27,7 +30,7 @@ class _Route(APIRoute):
         return self.endpoint
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, desk: Desk) -> FastAPI:
     app = FastAPI(
         title="pointserve",
         summary="Classify and segment 3D files with Point Transformers.",
@@ -39,10 +42,11 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={404: _no_route, 405: _no_route},
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics(service)
+    metrics = Metrics(service, JobMetrics(desk))
     app.add_middleware(ExchangeMiddleware, metrics=metrics)
     _add_predictions(app, service)
     _add_inspection(app, service)
+    add_jobs(app, desk)
     _add_models(app, service.registry)
     add_open_inference(app, service)
     _add_operations(app, service, metrics)
@@ -68,10 +72,7 @@ def _add_predictions(app: FastAPI, service: Service) -> None:
     def endpoint(task: Task) -> Callable[[Request], Awaitable[Response]]:
         async def predict(request: Request) -> Response:
             body, options = await service.predict(request, task)
-            if options.output == "json":
-                return Response(body, media_type="application/json")
-            name = {"Content-Disposition": f'attachment; filename="labelled.{options.output}"'}
-            return Response(body, headers=name, media_type=openapi.FILE_TYPE)
+            return Response(body, headers=openapi.reply_headers(options.output))
 
         return predict
 

@@ -1,7 +1,7 @@
 """Receives a request's body, within limits of size and time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -11,6 +11,7 @@ from .problems import Problem
 SLOWEST_RATE = 16 << 10
 # What a form adds to the file that it carries.
 _FRAMING = 16 << 10
+_DRAIN_BYTES = 1 << 20
 
 
 def declared_size(request: Request, max_bytes: int) -> int:
@@ -22,17 +23,22 @@ def declared_size(request: Request, max_bytes: int) -> int:
 
 
 async def receive_body(
-    request: Request, max_bytes: int, patience: float, reserve: Callable[[int], None]
+    request: Request,
+    max_bytes: int,
+    patience: float,
+    reserve: Callable[[int], None] | None,
+    drain: Callable[[list[bytes]], Awaitable[None]] | None = None,
 ) -> list[bytes]:
     """The body in pieces, since joining a large one would hold up the event loop.
 
     Args:
         patience: the seconds by which the upload may fall behind `SLOWEST_RATE`.
         reserve: called with the size so far, before each piece is kept.
+        drain: is handed the pieces as they add up, and only the last few are returned.
     """
     clock = asyncio.get_running_loop().time
     pieces: list[bytes] = []
-    size, deadline = 0, clock() + patience
+    size, drained, deadline = 0, 0, clock() + patience
     try:
         async with asyncio.timeout_at(deadline) as timeout:
             while True:
@@ -42,10 +48,16 @@ async def receive_body(
                 piece = message.get("body", b"")
                 size += len(piece)
                 _check_size(size, max_bytes)
-                reserve(size)
+                if reserve:
+                    reserve(size)
                 pieces.append(piece)
                 if not message.get("more_body"):
                     return pieces
+                if drain and size - drained >= _DRAIN_BYTES:
+                    timeout.reschedule(None)  # A slow disk is not the client's fault.
+                    left = deadline - clock()
+                    await drain(pieces)
+                    pieces, drained, deadline = [], size, clock() + left
                 deadline = min(deadline + len(piece) / SLOWEST_RATE, clock() + patience)
                 timeout.reschedule(deadline)
     except TimeoutError:

@@ -15,6 +15,7 @@ from ..models.device import DeviceError, fatal_error
 from ..ops.jit import cache_root
 from .app import create_app
 from .connection import with_patience
+from .jobs.desk import Desk
 from .listener import url_of
 from .service import Service
 from .settings import Settings
@@ -46,8 +47,9 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, listener: socket.socket) -> None:
     """Serve until SIGTERM or SIGINT. Raises what kept a model from loading, or ended the GPU."""
     service = Service(settings)
+    desk = Desk(service)
     config = uvicorn.Config(
-        create_app(service),
+        create_app(service, desk),
         http=with_patience(settings.client_timeout),
         ws="none",
         lifespan="off",
@@ -59,10 +61,10 @@ def serve(settings: Settings, listener: socket.socket) -> None:
     )
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # It asks for its own level.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-        runner.run(_serve(_Server(config, service), service, listener))
+        runner.run(_serve(_Server(config, service), service, desk, listener))
 
 
-async def _serve(server: _Server, service: Service, listener: socket.socket) -> None:
+async def _serve(server: _Server, service: Service, desk: Desk, listener: socket.socket) -> None:
     async def supervise() -> None:
         try:
             await _warm_up(service, url_of(listener))
@@ -71,7 +73,10 @@ async def _serve(server: _Server, service: Service, listener: socket.socket) -> 
             server.should_exit = True
 
     supervisor = asyncio.create_task(supervise())
+    jobs = asyncio.create_task(desk.run())
     await server.serve([listener])
+    service.stopping.set()
+    await jobs
     if supervisor.done():
         supervisor.result()
     _log.info("Stopped")

@@ -24,11 +24,12 @@ _CLOUDS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Metrics:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, jobs: Collector) -> None:
         prometheus.disable_created_metrics()
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
         registry.register(_State(service))
+        registry.register(jobs)
 
         def histogram(
             name: str, meaning: str, labels: list[str], buckets: tuple[float, ...]

@@ -5,12 +5,20 @@ from itertools import groupby
 from typing import Any
 
 from ..models.options import Options
-from .problems import MEDIA_TYPE, RETRY_AFTER, STATUSES
+from .problems import JOB_STATUSES, MEDIA_TYPE, RETRY_AFTER, STATUSES
 
 Json = dict[str, Any]
 
 FILE_TYPE = "application/octet-stream"
 _FILE: Json = {"type": "string", "format": "binary"}
+
+
+def reply_headers(output: str) -> dict[str, str]:
+    """Those of a result in this format."""
+    if output == "json":
+        return {"Content-Type": "application/json"}
+    name = f'attachment; filename="labelled.{output}"'
+    return {"Content-Type": FILE_TYPE, "Content-Disposition": name}
 
 
 def _header(meaning: str, type: str = "string") -> Json:
@@ -50,7 +58,7 @@ def responses(*codes: str, **success: Any) -> dict[int | str, Json]:
 
 
 def upload_responses(**success: Any) -> dict[int | str, Json]:
-    return responses(*STATUSES.keys() - {"unknown_route", "wrong_method"}, **success)
+    return responses(*STATUSES.keys() - {"unknown_route", "wrong_method", *JOB_STATUSES}, **success)
 
 
 def prediction_responses(reply: type) -> dict[int | str, Json]:

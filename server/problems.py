@@ -11,6 +11,7 @@ from ..geometry.errors import Cause
 
 MEDIA_TYPE = "application/problem+json"
 
+JOB_STATUSES = {"unknown_job": 404, "not_done": 409, "jobs_unavailable": 503, "disk_full": 507}
 STATUSES: dict[str, int] = dict.fromkeys(get_args(Cause), 422) | {
     "unknown_model": 404,
     "unknown_route": 404,
@@ -22,6 +23,7 @@ STATUSES: dict[str, int] = dict.fromkeys(get_args(Cause), 422) | {
     "not_ready": 503,
     "device_failed": 503,
     "timeout": 504,
+    **JOB_STATUSES,
 }
 RETRY_AFTER = {"overloaded": "1", "not_ready": "2"}  # seconds
 

@@ -74,8 +74,7 @@ class Service:
         trace: Trace = request.scope["trace"]
         query = query_of(request)
         trace.model = name = self.registry.choose(query.pop("model", None), task)
-        options = Options.parse(query)
-        check_output(self.registry.manifests[name], options)
+        options = self.prediction_options(name, query)
         envelope = Envelope.of(request.headers)
         self.check_ready()
         served = self.registry.models[name]
@@ -91,20 +90,29 @@ class Service:
     async def inspect(self, request: Request) -> bytes:
         """What the file holds, and which of the served models can take it, as JSON."""
         trace: Trace = request.scope["trace"]
-        query = query_of(request)
+        options = self.inspection_options(query_of(request))
+        envelope = Envelope.of(request.headers)
+
+        def describe(pieces: list[bytes], place: Place) -> bytes:
+            return self.describe(_read(envelope, pieces, options, place, trace), options, trace)
+
+        return await self.answer(request, lambda *given: call(lambda: describe(*given)))
+
+    def prediction_options(self, model: str, query: dict[str, str]) -> Options:
+        options = Options.parse(query)
+        check_output(self.registry.manifests[model], options)
+        return options
+
+    def inspection_options(self, query: dict[str, str]) -> Options:
         if unknown := sorted(query.keys() - READING_OPTIONS):
             known = ", ".join(READING_OPTIONS)
             problem = f"unknown option {unknown[0][:80]!r}; the options are {known}"
             raise InputError("bad_parameter", problem)
-        options = Options.parse(query)
-        envelope = Envelope.of(request.headers)
+        return Options.parse(query)
 
-        def describe(pieces: list[bytes], place: Place) -> bytes:
-            shape = _read(envelope, pieces, options, place, trace)
-            with trace.stage("prepare"):
-                return orjson.dumps(inspect(shape, self.registry.manifests, options))
-
-        return await self.answer(request, lambda *given: call(lambda: describe(*given)))
+    def describe(self, shape: Shape, options: Options, trace: Trace) -> bytes:
+        with trace.stage("prepare"):
+            return orjson.dumps(inspect(shape, self.registry.manifests, options))
 
     async def answer(self, request: Request, work: Callable[[list[bytes], Place], Steps[T]]) -> T:
         """Admit a request and receive its body, then run `work(pieces, place)` on the workers.

@@ -28,5 +28,14 @@ class Settings:
     request_timeout: float = 120
     shutdown_timeout: float = 120
 
+    data_dir: Path | None = None
+    max_job_bytes: int = 4 << 30
+    max_job_points: int = 60_000_000
+    max_job_disk: int = 32 << 30
+    max_jobs: int = 1000
+    job_workers: int = 1
+    job_retention: float = 24 * 3600
+    job_deaths: int = 5
+
     log_format: str = "auto"
     log_level: str = "info"

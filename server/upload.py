@@ -1,5 +1,8 @@
 """Finds the file in a request's body, which is a form's `file` or else the file itself."""
 
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from python_multipart.exceptions import FormParserError
@@ -7,10 +10,14 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.datastructures import Headers
 
 from ..geometry import InputError, Limits, ReadError, Shape, read
-from ..geometry.formats.unpack import unpack
 from ..models.options import Options
 
 _HOW_TO_SEND = "send one file, as the form field `file` or as the whole body"
+_MAGIC = b"\x1f\x8b\x08"
+_GZIP = 16 + zlib.MAX_WBITS
+_UNPACKED_AT_ONCE = 1 << 20
+
+Sink = Callable[[bytes | memoryview], object]
 
 
 @dataclass(frozen=True)
@@ -37,12 +44,12 @@ class Envelope:
 
     def read(self, pieces: list[bytes], options: Options, limits: Limits) -> Shape:
         """The shape in a body. Empties `pieces`, so that the upload is not in memory twice."""
-        data, name = b"".join(pieces), None
+        content: list[bytes | memoryview] = []
+        unwrapper = Unwrapper(self, limits, content.append)
+        unwrapper.write(pieces)
+        name, data = unwrapper.finish(), b"".join(content)
         pieces.clear()
-        if self.gzipped:
-            data = bytes(unpack(data, limits))
-        if self.boundary:
-            data, name = _file_in_form(data, self.boundary)
+        content.clear()
         try:
             return read(data, options.format, columns=options.columns, name=name, limits=limits)
         except ReadError as error:
@@ -52,18 +59,120 @@ class Envelope:
             raise
 
 
+class Unwrapper:
+    """Takes a body piece by piece, and hands the file that is in it to `sink`."""
+
+    def __init__(self, envelope: Envelope, limits: Limits, sink: Sink) -> None:
+        self._form = _Form(envelope.boundary, sink) if envelope.boundary else None
+        inner = self._form.write if self._form else sink
+        self._gzip = _Gunzip(limits, inner) if envelope.gzipped else None
+        self._write = self._gzip.write if self._gzip else inner
+
+    def write(self, pieces: list[bytes]) -> None:
+        for piece in pieces:
+            self._write(piece)
+
+    def finish(self) -> str | None:
+        """Check that the body was whole. Gives the name that the sender gave the file."""
+        if self._gzip:
+            self._gzip.finish()
+        return self._form.finish() if self._form else None
+
+
 def _one_line(data: bytes) -> bool:
     return bool(data) and b"\n" not in data
 
 
-@dataclass
-class _Form:
-    """Collects a form's only part from the parser's events."""
+class _Gunzip:
+    """A body that only says it is gzipped passes as it is."""
 
+    def __init__(self, limits: Limits, sink: Callable[[bytes], object]) -> None:
+        self._limits, self._sink = limits, sink
+        self._stream = zlib.decompressobj(_GZIP)
+        self._head: bytes | None = b""  # until it shows whether this is gzip
+        self._plain = False
+        self._packed = self._size = 0
+
+    def write(self, data: bytes) -> None:
+        if self._head is not None:
+            data = self._head = self._head + data
+            if len(data) < len(_MAGIC):
+                return
+            self._head, self._plain = None, not data.startswith(_MAGIC)
+        if self._plain:
+            self._sink(data)
+            return
+        self._packed += len(data)
+        while True:
+            if self._stream.eof:  # Another member may follow, or padding.
+                if not (data := data.lstrip(b"\0")):
+                    return
+                self._stream = zlib.decompressobj(_GZIP)
+            try:
+                content = self._stream.decompress(data, _UNPACKED_AT_ONCE)
+            except zlib.error as error:
+                raise ReadError("not_this_format", f"the gzip data is damaged: {error}") from None
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            if not (content or data):
+                return
+            self._size += len(content)
+            self._limits.check_unpacked(self._size, self._packed - len(data))
+            self._sink(content)
+
+    def finish(self) -> None:
+        if self._head is not None:
+            self._sink(self._head)
+        elif not (self._plain or self._stream.eof):
+            raise ReadError("truncated", f"the gzip data is cut short at byte {self._packed:,}")
+
+
+class _Form:
+    """Hands on the content of a form's only part."""
+
+    def __init__(self, boundary: bytes, sink: Sink) -> None:
+        # The events are an object of their own: a cycle would hold on to the upload.
+        self._part = part = _Part(sink)
+        with _as_form():
+            self._parser = MultipartParser(
+                boundary,
+                {
+                    "on_header_field": part.on_header_field,
+                    "on_header_value": part.on_header_value,
+                    "on_header_end": part.on_header_end,
+                    "on_headers_finished": part.on_headers_finished,
+                    "on_part_data": part.on_part_data,
+                    "on_end": part.on_end,
+                },
+            )
+
+    def write(self, data: bytes) -> None:
+        with _as_form():
+            self._parser.write(data)
+
+    def finish(self) -> str:
+        if not self._part.has_file:
+            raise InputError("bad_parameter", f"the form has no file; {_HOW_TO_SEND}")
+        if not self._part.whole:
+            raise InputError("truncated", "the form ends before its closing boundary")
+        return self._part.disposition.get(b"filename", b"").decode(errors="replace")
+
+
+@contextmanager
+def _as_form() -> Iterator[None]:
+    try:
+        yield
+    except FormParserError as error:
+        raise InputError("bad_parameter", f"the body is not a valid form: {error}") from None
+
+
+@dataclass
+class _Part:
+    """Follows the parser's events."""
+
+    sink: Sink
     header: bytes = b""
     value: bytes = b""
     disposition: dict[bytes, bytes] = field(default_factory=dict)
-    content: list[memoryview] = field(default_factory=list)
     has_file: bool = False
     whole: bool = False
 
@@ -91,32 +200,7 @@ class _Form:
         self.has_file = True
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
-        self.content.append(memoryview(data)[start:end])
+        self.sink(memoryview(data)[start:end])
 
     def on_end(self) -> None:
         self.whole = True
-
-
-def _file_in_form(body: bytes, boundary: bytes) -> tuple[bytes, str]:
-    """The file's content, and the name that the sender gave it."""
-    form = _Form()
-    try:
-        parser = MultipartParser(
-            boundary,
-            {
-                "on_header_field": form.on_header_field,
-                "on_header_value": form.on_header_value,
-                "on_header_end": form.on_header_end,
-                "on_headers_finished": form.on_headers_finished,
-                "on_part_data": form.on_part_data,
-                "on_end": form.on_end,
-            },
-        )
-        parser.write(body)
-    except FormParserError as error:
-        raise InputError("bad_parameter", f"the body is not a valid form: {error}") from None
-    if not form.has_file:
-        raise InputError("bad_parameter", f"the form has no file; {_HOW_TO_SEND}")
-    if not form.whole:
-        raise InputError("truncated", "the form ends before its closing boundary")
-    return b"".join(form.content), form.disposition.get(b"filename", b"").decode(errors="replace")

@@ -14,6 +14,15 @@ def shared(name):
     return path
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_data_folder(tmp_path_factory):
+    """No server that a test starts, by any means, may touch the user's own jobs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.delenv("POINTSERVE_DATA_DIR", raising=False)
+        yield
+
+
 @pytest.fixture
 def open3d():
     from pointserve.geometry.open3d_geometry import import_open3d

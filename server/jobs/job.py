@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 UNFINISHED: tuple[State, ...] = ("queued", "running")
+INSPECT = "inspect"
+TASKS = ("classification", "segmentation", INSPECT)
 ID_PATTERN = "[0-9a-f]{32}"
 
 
@@ -29,7 +31,7 @@ class Job:
         name, size: of the uploaded file. The name is only a hint of its format.
         room: the bytes that it counts for against the cap.
         queued: its place in the queue.
-        step: the part of the work that it was last in.
+        step: the part of the work that it was last in; empty while it waits.
         deaths: the step that it was in at each death of the server.
         suspect: whether the server has died while it ran. It then runs alone.
         outcome: what its reply says of the result or the failure.

@@ -21,8 +21,10 @@ from .table import StoreError, Table
 
 _log = logging.getLogger(__name__)
 
+STORE_FAULTS = (OSError, DatabaseError, Problem)  # what a full or failing disk raises
 RECORD_BYTES = 16 << 10  # what a job counts for, beside its files
 _EXPIRED_AT_ONCE = 500
+_LAST_DATE = 253_402_214_400  # the end of the year 9999
 _CRASHED = (
     "the server died {} times at the same point of this job, perhaps for lack of memory; "
     "split the file, or give the server more"
@@ -73,7 +75,7 @@ class Store:
                 raise
         except StoreError:
             raise
-        except (OSError, Problem, DatabaseError) as error:
+        except STORE_FAULTS as error:
             reason = getattr(error, "strerror", None) or getattr(error, "detail", error)
             raise StoreError(f"cannot keep jobs in {folder}: {reason}") from None
 
@@ -112,7 +114,7 @@ class Store:
 
     def _end(self, job: Job, state: State, outcome: dict[str, Any], **changes: Any) -> Job:
         now, room = time(), RECORD_BYTES + outcome.get("result_bytes", 0)
-        times = {"finished": now, "expires": now + self.policy.retention}
+        times = {"finished": now, "expires": min(now + self.policy.retention, _LAST_DATE)}
         job = self._change(job, state=state, outcome=outcome, room=room, **times, **changes)
         self.disk.remove(job.id, "input")
         return job
@@ -163,7 +165,7 @@ class Store:
                 return None
             if running and any(job.suspect for job in (*first, *running)):
                 return None
-            return self._change(first[0], state="running", started=time(), step="read")
+            return self._change(first[0], state="running", started=time(), step="")
 
     def note_step(self, job_id: str, step: str) -> None:
         with self._lock:
@@ -200,12 +202,12 @@ class Store:
 
         A job that causes deaths causes them at the same step, while kills from outside fall
         anywhere. So it fails, with `detail` and the count in its braces, only once one step has
-        had its share. A death in company counts against nobody.
+        had its share. A death in company, or while it only waited, does not count.
         """
         with self._lock:
             if not (job := self._find(job_id, "running")):
                 return None
-            deaths = [*job.deaths, job.step] if alone else job.deaths
+            deaths = [*job.deaths, job.step] if alone and job.step else job.deaths
             if alone and (count := deaths.count(job.step)) >= self.policy.deaths:
                 return self._end(job, "failed", failure(code, detail.format(count)), deaths=deaths)
             return self._change(

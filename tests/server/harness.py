@@ -13,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from http.client import HTTPResponse
@@ -99,9 +100,10 @@ class Server:
     def __init__(self, *arguments, env=None, prelude="", command=None):
         source = f"{prelude}\nfrom pointserve.cli.main import main\nraise SystemExit(main())"
         serve = [sys.executable, "-u", "-c", source, "serve", "--port", 0, *arguments]
+        self._data = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)  # for its jobs
         self.process = subprocess.Popen(
             [str(word) for word in command or serve],
-            env=environment(**(env or {})),
+            env=environment(**{"XDG_DATA_HOME": self._data.name} | (env or {})),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -160,6 +162,7 @@ class Server:
         self.client.close()
         self.process.kill()
         self.exit_status()
+        self._data.cleanup()
 
     @property
     def log(self):

@@ -86,12 +86,14 @@ def test_a_start_clears_half_written_files_and_no_others(store):
 def test_deaths_at_one_step_fail_a_job_and_let_the_others_go_first(store):
     killer, other = submit(store), submit(store)
     assert store.claim().id == killer.id
+    store.note_step(killer.id, "read")
     store = restarted(store)
     assert store.claim().id == other.id
     assert store.claim() is None, "a suspect waits until it can run alone"
     store.finish(other, b"labels", {})
     for _ in range(POLICY.deaths - 1):
         assert store.claim().id == killer.id
+        store.note_step(killer.id, "read")
         store = restarted(store)
     error = store.get(killer.id).outcome["error"]
     assert (error["code"], "died 3 times" in error["detail"]) == ("crashed", True)
@@ -105,16 +107,19 @@ def test_scattered_kills_and_orderly_stops_fail_nothing(store):
         store.note_step(job.id, f"infer {step}")
         store = restarted(store)
     for _ in range(2 * POLICY.deaths):
-        store.claim()
+        store.note_step(store.claim().id, "read")
         store.release()
         assert store.claim() is None
+        store = restarted(store)
+        store.claim()  # and is killed while it waits for memory
         store = restarted(store)
     assert store.get(job.id).state == "queued"
 
 
 def test_a_death_in_company_counts_against_nobody_and_parts_them(store):
     jobs = submit(store), submit(store)
-    store.claim(), store.claim()
+    for _ in jobs:
+        store.note_step(store.claim().id, "read")
     store = restarted(store)
     assert [store.get(job.id).deaths for job in jobs] == [[], []]
     assert (store.claim().id, store.claim()) == (jobs[0].id, None)

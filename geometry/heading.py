@@ -47,7 +47,8 @@ def _face_forward(points: NDArray[np.float32]) -> NDArray[np.float32]:
     lean = (height + np.square(flat).sum(axis=1)) @ flat
     length = _LENGTH_WEIGHT * (np.square(flat).sum(axis=0) @ (1, -1))
     merits = lean[1] + length, -lean[0] - length, -lean[1] + length, lean[0] - length
-    return square @ _spin(int(np.argmax(merits)) * np.pi / 2).round()
+    quarters = _spin(int(np.argmax(merits)) * np.pi / 2).round()
+    return np.matmul(square, quarters, dtype=np.float32)
 
 
 def upright_views(points: NDArray[np.float32], may_be_y_up: bool) -> list[NDArray[np.float32]]:

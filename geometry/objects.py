@@ -90,7 +90,7 @@ class PreparedObject(Prepared):
         self.slots = len(points)
         normals = self._normals(points, hints) if "normal" in spec.features else None
         self._points, self._samples = points, []
-        self.sums_logits, self.averages = spec.upright, not spec.upright
+        self.trusts_certainty = spec.upright
         patches = patch_rows(points, spec.patch_points) if spec.patch_points else None
         for view in upright_views(points, hints.up is None) if spec.upright else [points]:
             features = columns.assemble(view, normals, self._take, "xyz".index(spec.up))

@@ -1,5 +1,6 @@
 """What a network sees of a shape, and the tally that merges its answers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .frame import Axis
+
+_STEEPNESS = 4  # Chosen on validation data, where 2 to 8 did about as well.
+_LARGEST_EXPONENT = 80  # Keeps the sums within float32.
 
 On = Literal["points", "faces"]
 Labels = tuple[NDArray[np.int32], NDArray[np.float32]]  # class ids, and the confidence in each
@@ -55,13 +59,15 @@ class Prepared(ABC):
     Attributes:
         slots: how many separate answers the samples add up to.
         sums_logits: whether the tally adds logits, instead of probabilities.
-        averages: whether it then takes their mean. A sum lets flat logits count for nothing.
+        averages: whether a slot can have several votes, of which it takes the mean.
+        trusts_certainty: whether a sample counts for more, the further its scores are from flat.
         notes: what was assumed or estimated.
     """
 
     slots: int
     sums_logits: bool = False
     averages: bool = True
+    trusts_certainty: bool = False
     notes: list[str]
 
     @property
@@ -80,12 +86,18 @@ class Prepared(ABC):
         """
 
 
+def _certainty(logits: Tensor) -> float:
+    """1 for flat scores, and rising steeply as classes are ruled out."""
+    divergence = -float(logits.log_softmax(dim=1).mean()) - math.log(logits.shape[1])
+    return math.exp(min(_STEEPNESS * divergence, _LARGEST_EXPONENT))
+
+
 class Tally:
     """Sums the answers to a shape's samples, which may come in any order."""
 
     def __init__(self, prepared: Prepared, classes: int, whole_shape: bool) -> None:
         self._sums_logits = prepared.sums_logits
-        self._whole_shape = whole_shape
+        self._whole_shape, self._trusts_certainty = whole_shape, prepared.trusts_certainty
         self.sums = torch.zeros(1 if whole_shape else prepared.slots, classes)
         self._votes = torch.zeros(len(self.sums), 1) if prepared.averages else None
 
@@ -93,9 +105,11 @@ class Tally:
         """Count a sample's logits: one row for a whole shape, else one for each of its points."""
         slots = torch.tensor([0]) if self._whole_shape else torch.from_numpy(sample.slots)
         logits = logits[: len(slots)]
-        self.sums.index_add_(0, slots, logits if self._sums_logits else logits.softmax(dim=1))
+        weight = _certainty(logits) if self._trusts_certainty else 1.0
+        answers = logits if self._sums_logits else logits.softmax(dim=1)
+        self.sums.index_add_(0, slots, answers, alpha=weight)
         if self._votes is not None:
-            self._votes[slots] += 1
+            self._votes[slots] += weight
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""

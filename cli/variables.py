@@ -37,7 +37,7 @@ def default_to_variables(parser: argparse.ArgumentParser, *only: str) -> None:
         name = f"POINTSERVE_{action.dest.upper()}"
         text = os.environ.get(name, "").strip()
         # Kubernetes sets POINTSERVE_PORT=tcp://… in every pod beside a Service called pointserve.
-        if text and not text.startswith("tcp://") and action.nargs != 0:
+        if text and not text.startswith("tcp://") and (action.nargs != 0 or action.type):
             action.default = _Variable(name, text, action, parser)
 
 

@@ -20,9 +20,13 @@ def models_in(folder: Path) -> dict[str, Path]:
     """The model folders directly inside a folder, by name."""
     if (folder / MANIFEST_FILE).is_file():
         raise InputError("bad_parameter", f"{folder} is itself a model; give the folder above it")
+    return {path.name: path for path in entries_of(folder) if (path / MANIFEST_FILE).is_file()}
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """What may be a model, in a folder of them."""
     # The root of an ext4 volume has a lost+found that only root may look into.
-    inside = (p for p in sorted(folder.iterdir()) if p.name[0] != "." and p.name != "lost+found")
-    return {path.name: path for path in inside if (path / MANIFEST_FILE).is_file()}
+    return [p for p in sorted(folder.iterdir()) if p.name[0] != "." and p.name != "lost+found"]
 
 
 def bundled_names() -> list[str]:

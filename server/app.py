@@ -8,14 +8,17 @@ import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from ..models.inspection import READING_OPTIONS
 from ..models.networks import Task
+from ..models.options import Options
 from . import openapi, schemas
 from .exchange import ExchangeMiddleware
 from .jobs.desk import Desk
 from .jobs.metrics import JobMetrics
 from .jobs.routes import add_jobs
+from .guard import GuardMiddleware
 from .metrics import MEDIA_TYPE, Metrics
 from .problems import problem_response
 from .registry import ROUTES, Registry
@@ -42,8 +45,9 @@ def create_app(service: Service, desk: Desk) -> FastAPI:
         exception_handlers={404: _no_route, 405: _no_route},
         generate_unique_id_function=lambda route: route.name,
     )
-    metrics = Metrics(service, JobMetrics(desk))
-    app.add_middleware(ExchangeMiddleware, metrics=metrics)
+    metrics = app.state.metrics = Metrics(service, JobMetrics(desk))
+    _add_middleware(app, service, metrics)
+    openapi.keep_current(app, service)
     _add_predictions(app, service)
     _add_inspection(app, service)
     add_jobs(app, desk)
@@ -51,6 +55,27 @@ def create_app(service: Service, desk: Desk) -> FastAPI:
     add_open_inference(app, service)
     _add_operations(app, service, metrics)
     return app
+
+
+def _add_middleware(app: FastAPI, service: Service, metrics: Metrics) -> None:
+    """From the innermost out."""
+    app.add_middleware(GuardMiddleware, settings=service.settings, keys=service.keys)
+    app.add_middleware(ExchangeMiddleware, metrics=metrics)
+    if origins := service.settings.cors_origins:
+        exposed = [
+            "Content-Disposition",
+            "Location",
+            "Retry-After",
+            "Server-Timing",
+            "X-Request-ID",
+        ]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "HEAD", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=exposed,
+        )
 
 
 def _json(content: object) -> Response:
@@ -90,7 +115,9 @@ def _add_predictions(app: FastAPI, service: Service) -> None:
             summary=summary,
             tags=["predictions"],
             responses=openapi.prediction_responses(reply),
-            openapi_extra=openapi.prediction_request(service.registry.names_for(task)),
+            openapi_extra=openapi.upload_request(
+                Options.model_fields, openapi.model_parameter(None)
+            ),
         )
 
 
@@ -109,9 +136,7 @@ def _add_inspection(app: FastAPI, service: Service) -> None:
 def _add_models(app: FastAPI, registry: Registry) -> None:
     @app.get("/v1/models", tags=["models"], responses=openapi.responses(model=schemas.ModelList))
     async def list_models() -> Response:
-        return _json(
-            {"models": [known.summary(name) for name, known in registry.manifests.items()]}
-        )
+        return _json(registry.listing())
 
     @app.get(
         "/v1/models/{name}",
@@ -122,7 +147,7 @@ def _add_models(app: FastAPI, registry: Registry) -> None:
     async def describe_model(request: Request) -> Response:
         name = request.path_params["name"]
         registry.check_name(name)
-        return _json(registry.manifests[name].summary(name))
+        return _json(registry.summary(name))
 
 
 def _add_operations(app: FastAPI, service: Service, metrics: Metrics) -> None:
@@ -134,8 +159,8 @@ def _add_operations(app: FastAPI, service: Service, metrics: Metrics) -> None:
         return _json({"status": "alive"})
 
     async def ready() -> Response:
-        """Succeeds once every model is loaded and every kernel compiled."""
-        service.check_ready()
+        """Succeeds once every model is loaded and every kernel compiled, until a stop begins."""
+        service.check_wanted()
         return _json({"status": "ready"})
 
     for path, probe, codes in (("/healthz", alive, ()), ("/readyz", ready, ("not_ready",))):

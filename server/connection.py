@@ -1,19 +1,27 @@
 """uvicorn's HTTP/1.1 protocol, with the limits that it lacks: no client holds on for ever."""
 
 import asyncio
+import math
 from typing import Any, ClassVar
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from .shedding import Shedder
+
 MAX_HEADER_BYTES = 64 << 10
+# A client that comes straight back after a refusal is not read from for this long.
+_REST_SECONDS = 0.05
 
 
 class Connection(HttpToolsProtocol):
     """Drops a client that takes too long over its headers, or that stops reading its reply."""
 
     patience: ClassVar[float]
+    shedder: ClassVar[Shedder]
 
+    _discarding = False  # the body of a request that has been refused
+    _refused_at = -math.inf
     _timer: asyncio.TimerHandle | None = None
     _header_bytes: int | None = None  # None unless headers are on their way
 
@@ -44,8 +52,11 @@ class Connection(HttpToolsProtocol):
 
     def _time_if_between_requests(self) -> None:
         """Any byte stops uvicorn's own timer for idle connections, even a blank line."""
-        if self._timer is None and (self.cycle is None or self.cycle.response_complete):
+        if self._timer is None and self.timeout_keep_alive_task is None and self._is_idle():
             self._start_timer()
+
+    def _is_idle(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
 
     def _without_upgrade(self) -> bytes:
         """The request's head again, for a new parser, less its offer of another protocol.
@@ -59,6 +70,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        self._unset_keepalive_if_required()
         self._header_bytes = 0
 
     def on_headers_complete(self) -> None:
@@ -66,12 +78,46 @@ class Connection(HttpToolsProtocol):
             raise httptools.HttpParserError("this is no proxy")
         if not self.parser.should_upgrade():
             self._header_bytes = None
+            if self._shed():
+                return
             if not self.flow.write_paused:
                 self._stop_timer()
             super().on_headers_complete()
 
+    def _shed(self) -> bool:
+        parser = self.parser
+        if parser.get_method() != b"POST" or self.flow.write_paused or not self._is_idle():
+            return False
+        if parser.get_http_version() != "1.1" or not parser.should_keep_alive():
+            return False
+        if refusal := self.shedder.refusal(self.url, self.headers):
+            self._discarding = True
+            self.transport.write(refusal)
+        return self._discarding
+
+    def on_body(self, body: bytes) -> None:
+        if not self._discarding:
+            super().on_body(body)
+
+    def _end_refusal(self) -> None:
+        self._discarding = False
+        if not self.flow.write_paused:
+            self._stop_timer()
+        self.on_response_complete()
+        now, before = self.loop.time(), self._refused_at
+        self._refused_at = now
+        if now - before < 2 * _REST_SECONDS:
+            self.flow.pause_reading()
+            self.loop.call_later(_REST_SECONDS, self._end_rest)
+
+    def _end_rest(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+
     def on_message_complete(self) -> None:
-        if not self.parser.should_upgrade():
+        if self._discarding:
+            self._end_refusal()
+        elif not self.parser.should_upgrade():
             super().on_message_complete()
 
     def pause_writing(self) -> None:
@@ -81,8 +127,7 @@ class Connection(HttpToolsProtocol):
     def resume_writing(self) -> None:
         super().resume_writing()
         self._stop_timer()
-        if self.timeout_keep_alive_task is None:
-            self._time_if_between_requests()
+        self._time_if_between_requests()
 
     def _start_timer(self) -> None:
         self._stop_timer()
@@ -94,6 +139,6 @@ class Connection(HttpToolsProtocol):
             self._timer = None
 
 
-def with_patience(seconds: float) -> type[Connection]:
+def connection_class(patience: float, shedder: Shedder) -> type[Connection]:
     """The class for uvicorn, which passes a protocol no settings but its own."""
-    return type("Connection", (Connection,), {"patience": seconds})
+    return type("Connection", (Connection,), {"patience": patience, "shedder": shedder})

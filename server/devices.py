@@ -11,7 +11,9 @@ import torch
 
 from ..models.catalog import load
 from ..models.device import DeviceError, choose_device
+from ..models.folder import ModelError
 from ..models.pipeline import Pipeline
+from ..models.probes import probe
 from .settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -69,6 +71,10 @@ class LocalDevice:
                 folder, device=settings.device, engine=settings.engine, precision=settings.precision
             )
             model.warm_up()
+            if not model.engine(*probe(model.manifest)).isfinite().all():
+                raise ModelError(
+                    f"{folder} gives logits that are not finite; its weights are broken"
+                )
         return model
 
 

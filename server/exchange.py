@@ -25,13 +25,16 @@ _PIECE = 256 << 10
 _LINGER_SECONDS, _LINGER_IDLE_SECONDS = 30, 2
 
 
+def usable_id(given: str) -> str:
+    return given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16)
+
+
 class Exchange:
     """The two directions of one request, as the routes see them."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        given = headers.get("x-request-id", "")
-        self.trace = Trace(given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16))
+        self.trace = Trace(usable_id(headers.get("x-request-id", "")))
         self.replying = False
         self._receive, self._send = receive, send
         self._unread = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
@@ -95,7 +98,7 @@ class ExchangeMiddleware:
         await exchange.finish()
 
     async def _answer(self, scope: Scope, exchange: Exchange) -> None:
-        trace = exchange.trace
+        trace, retry_after = exchange.trace, None
         try:
             await self._app(scope, exchange.receive, exchange.send)
             return
@@ -104,7 +107,7 @@ class ExchangeMiddleware:
         except InputError as error:
             trace.code, detail = error.cause, error.message
         except Problem as problem:
-            trace.code, detail = problem.code, problem.detail
+            trace.code, detail, retry_after = problem.code, problem.detail, problem.retry_after
         except DeviceError as error:
             _log.error("The GPU failed: %s", error, extra={"fields": {"request_id": trace.id}})
             trace.code, detail = "device_failed", "the server's GPU cannot do the work now"
@@ -114,4 +117,7 @@ class ExchangeMiddleware:
             _log.exception("A request failed", extra={"fields": {"request_id": trace.id}})
             trace.code = "internal_error"
             detail = "the server failed; its log has the cause under this request's id"
-        await problem_response(trace.code, detail, scope)(scope, exchange.receive, exchange.send)
+        response = problem_response(trace.code, detail, scope)
+        if retry_after:
+            response.headers["Retry-After"] = str(retry_after)
+        await response(scope, exchange.receive, exchange.send)

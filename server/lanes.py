@@ -14,6 +14,10 @@ SHARES = {SMALL: 4, LARGE: 2, BACKGROUND: 1}
 SMALL_POINTS, SMALL_SAMPLE_POINTS = 100_000, 16_384
 
 
+def lane_for(points: int) -> str:
+    return SMALL if points <= SMALL_POINTS else LARGE
+
+
 @dataclass(slots=True)
 class Lane:
     name: str

@@ -14,16 +14,17 @@ import uvicorn
 from ..models.device import DeviceError, fatal_error
 from ..ops.jit import cache_root
 from .app import create_app
-from .connection import with_patience
+from .connection import connection_class
 from .jobs.desk import Desk
+from .keys import Keys
 from .listener import url_of
+from .reloading import Reloader
 from .service import Service
 from .settings import Settings
+from .shedding import Shedder
 
 _log = logging.getLogger(__name__)
 
-# Longer than the minute for which proxies keep an idle connection, so that they close first.
-_KEEP_ALIVE_SECONDS = 75
 _PROGRESS_SECONDS = 10
 _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the exit
 
@@ -44,19 +45,22 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(settings: Settings, listener: socket.socket) -> None:
+def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     """Serve until SIGTERM or SIGINT. Raises what kept a model from loading, or ended the GPU."""
-    service = Service(settings)
+    service = Service(settings, keys=keys)
     desk = Desk(service)
+    app = create_app(service, desk)
+    shedder = Shedder(service.admission, app.state.metrics, settings.root_path)
     config = uvicorn.Config(
-        create_app(service, desk),
-        http=with_patience(settings.client_timeout),
+        app,
+        http=connection_class(settings.client_timeout, shedder),
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=math.ceil(settings.keep_alive),
+        timeout_lame_duck=math.ceil(settings.shutdown_delay),
         timeout_graceful_shutdown=math.ceil(settings.shutdown_timeout),
     )
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # It asks for its own level.
@@ -68,7 +72,7 @@ async def _serve(server: _Server, service: Service, desk: Desk, listener: socket
     async def supervise() -> None:
         try:
             await _warm_up(service, url_of(listener))
-            await _watch_device()
+            await asyncio.gather(_watch_device(), _follow_models(service))
         finally:
             server.should_exit = True
 
@@ -84,6 +88,12 @@ async def _serve(server: _Server, service: Service, desk: Desk, listener: socket
         # A compilation, or work that nobody waits for. Its thread cannot be ended cleanly.
         logging.shutdown()
         os._exit(0)
+
+
+async def _follow_models(service: Service) -> None:
+    if folder := service.settings.models_dir:
+        reloader = Reloader(service.registry, service.scheduler, folder)
+        await reloader.follow(service.settings.models_poll)
 
 
 async def _watch_device() -> None:

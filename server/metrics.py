@@ -20,7 +20,7 @@ MEDIA_TYPE = prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _POINTS = (1e2, 1e3, 3e3, 1e4, 3e4, 1e5, 3e5, 1e6, 3e6, 1e7)
-_CLOUDS = (1, 2, 4, 8, 16, 32, 64)
+_CLOUDS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class Metrics:
@@ -60,16 +60,31 @@ class Metrics:
         )
         self._points = histogram("request_points", "Points in each file read.", ["model"], _POINTS)
         self._batches = histogram("batch_size", "Clouds in each forward pass.", ["model"], _CLOUDS)
+        busy = prometheus.Counter(
+            "pointserve_device_busy_seconds",
+            "The time that each device has spent on batches.",
+            ["device"],
+            registry=registry,
+        )
+        self._busy = {device.name: busy.labels(device.name) for device in service.scheduler.devices}
         service.scheduler.on_batch = self._observe_batch
+        self._models = service.registry
+        self._models.on_change.append(self._start_series)
+        self._start_series()
 
-        # `rate` cannot see the step by which a series appears, and the alerts need that first step.
-        for name, manifest in service.registry.manifests.items():
+    def _start_series(self) -> None:
+        """`rate` cannot see the step by which a series appears, and the alerts need that step."""
+        for name, manifest in self._models.manifests.items():
             self._duration(name, ROUTES[manifest.task])
+            self._requests("", ROUTES[manifest.task], 429)
             for status in (200, 429, 500, 504):
                 self._requests(name, ROUTES[manifest.task], status)
 
+    def count(self, model: str, route: str, status: int) -> None:
+        self._requests(model, route, status).inc()
+
     def observe(self, trace: Trace) -> None:
-        self._requests(trace.model, trace.route, trace.status).inc()
+        self.count(trace.model, trace.route, trace.status)
         # Quick refusals would make an overloaded server look fast.
         if trace.status < 400:
             self._duration(trace.model, trace.route).observe(trace.elapsed)
@@ -80,6 +95,7 @@ class Metrics:
 
     def _observe_batch(self, model: str, device: str, clouds: int, seconds: float) -> None:
         self._batches(model).observe(clouds)
+        self._busy[device].inc(seconds)
 
     def exposition(self) -> bytes:
         return prometheus.generate_latest(self._registry)
@@ -99,17 +115,41 @@ class _State(Collector):
     def collect(self) -> Iterator[Metric]:
         service = self._service
         admission, scheduler = service.admission, service.scheduler
+        ready = service.ready and not fatal_error() and not service.stopping.is_set()
         for name, meaning, value in (
-            ("ready", "1 while requests are taken.", service.ready and not fatal_error()),
+            ("ready", "1 while requests are taken.", ready),
             ("requests_in_flight", "Requests admitted and not yet answered.", admission.requests),
             ("requests_in_flight_limit", "The most requests admitted.", admission.max_requests),
             ("buffered_bytes", "Room held for the uploads in flight.", admission.bytes),
             ("buffered_limit_bytes", "The most room held for uploads.", admission.max_bytes),
-            ("queue_depth", "Requests waiting for a worker.", sum(map(scheduler.waiting, SHARES))),
-            ("workers", "Requests that can be worked on at once.", scheduler.workers),
-            ("workers_busy", "Requests being worked on.", scheduler.busy),
+            ("buffered_points", "Room held for the points of those files.", admission.points),
+            ("buffered_points_limit", "The most room held for points.", admission.max_points),
+            ("reserved_memory_bytes", "What the files in flight may need.", admission.memory),
+            ("reserved_memory_limit_bytes", "The memory for files.", admission.max_memory),
+            ("workers", "The most turns on the CPU at once.", scheduler.workers),
+            ("workers_busy", "Workers that have a turn, on any device.", scheduler.busy),
         ):
             yield GaugeMetricFamily(f"pointserve_{name}", meaning, value)
+
+        for name, meaning, measure in (
+            ("queue_depth", "Work that is waiting for a worker.", scheduler.waiting),
+            ("backlog_seconds", "What the admitted requests should take.", service.backlog.seconds),
+        ):
+            gauge = GaugeMetricFamily(f"pointserve_{name}", meaning, labels=["lane"])
+            for lane in SHARES:
+                gauge.add_metric([lane], measure(lane))
+            yield gauge
+
+        failing = GaugeMetricFamily(
+            "pointserve_model_load_failed",
+            "1 while the version in the models folder cannot be loaded.",
+            labels=["model"],
+        )
+        for name in {*service.registry.manifests, *service.registry.failures}:
+            failing.add_metric(
+                [name], name in service.registry.failures
+            )
+        yield failing
 
         memory = GaugeMetricFamily(
             "pointserve_gpu_memory_bytes", "Memory held on each GPU.", labels=["device"]

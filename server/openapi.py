@@ -4,8 +4,13 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from fastapi import FastAPI
+
 from ..models.options import Options
+from .guard import is_open
 from .problems import JOB_STATUSES, MEDIA_TYPE, RETRY_AFTER, STATUSES
+from .registry import ROUTES
+from .service import Service
 
 Json = dict[str, Any]
 
@@ -58,7 +63,8 @@ def responses(*codes: str, **success: Any) -> dict[int | str, Json]:
 
 
 def upload_responses(**success: Any) -> dict[int | str, Json]:
-    return responses(*STATUSES.keys() - {"unknown_route", "wrong_method", *JOB_STATUSES}, **success)
+    others = {"unknown_route", "wrong_method", "unauthorized", "forbidden", *JOB_STATUSES}
+    return responses(*STATUSES.keys() - others, **success)
 
 
 def prediction_responses(reply: type) -> dict[int | str, Json]:
@@ -69,16 +75,40 @@ def prediction_responses(reply: type) -> dict[int | str, Json]:
     )
 
 
-def prediction_request(models: list[str]) -> Json:
-    """The query and body of a route that these models answer."""
-    model = {
+def model_parameter(models: list[str] | None) -> Json:
+    """For a route that these models answer; None where they are not to be told."""
+    return {
         "name": "model",
         "in": "query",
-        "required": len(models) > 1,
+        "required": len(models or ()) > 1,
         "description": "It may be left out where only one served model does this task.",
         "schema": {"type": "string", **({"enum": models} if models else {})},
     }
-    return upload_request(Options.model_fields, model)
+
+
+def keep_current(app: FastAPI, service: Service) -> None:
+    """Have the document follow the served models, and say what guards each route."""
+    generate = app.openapi
+
+    def document() -> Json:
+        described = generate()
+        code = "unauthorized" if service.keys else "forbidden"
+        status = STATUSES[code]
+        for path, operations in described["paths"].items():
+            for operation in () if is_open(path) else operations.values():
+                operation["responses"].setdefault(str(status), responses(code)[status])
+                if service.keys:
+                    operation["security"] = [{"key": []}]
+        if service.keys:  # Anyone may read the document, so it then names no model.
+            schemes = {"key": {"type": "http", "scheme": "bearer"}}
+            described["components"]["securitySchemes"] = schemes
+        else:
+            for task, route in ROUTES.items():
+                parameters = described["paths"][route]["post"]["parameters"]
+                parameters[0] = model_parameter(service.registry.names_for(task))
+        return described
+
+    app.openapi = document
 
 
 def upload_request(names: Iterable[str], *first: Json) -> Json:

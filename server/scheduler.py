@@ -4,6 +4,7 @@ Whichever thread changes the state also hands out the next turns, to itself firs
 that is alone goes from its read to its reply on one worker, and wakes no other.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from threading import Event, Lock, Thread
@@ -11,7 +12,7 @@ from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 from .devices import Device, Served
-from .lanes import BACKGROUND, LARGE, SMALL, SMALL_POINTS, SMALL_SAMPLE_POINTS, Lane, Lanes
+from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, lane_for
 from .tickets import Pass, Steps, Ticket
 from .trace import Trace
 from .workers import Turn, Worker
@@ -39,6 +40,7 @@ class Scheduler:
 
     Attributes:
         on_batch: is told each batch's model, device, clouds and seconds.
+        cpu_points: the points that networks may have in memory at once; one batch always may.
     """
 
     def __init__(self, devices: Sequence[Device], threads: int, workers: int | None = None) -> None:
@@ -46,6 +48,7 @@ class Scheduler:
         self.threads = threads
         self.workers = min(threads, workers or _MOST_WORKERS)
         self.on_batch: Callable[[str, str, int, float], None] = lambda *_: None
+        self.cpu_points = math.inf
         self._lock = Lock()
         self._lanes = Lanes()
         self._on_cpu: list[Turn] = []
@@ -66,7 +69,7 @@ class Scheduler:
     ) -> Ticket[T]:
         """Start work on about so many points. `trace` gets its `queue` and `infer` times."""
         ticket = Ticket(steps, trace or Trace(""), self._withdraw)
-        lane = BACKGROUND if background else SMALL if points <= SMALL_POINTS else LARGE
+        lane = BACKGROUND if background else lane_for(points)
         ticket.due += points * _SECONDS_A_POINT
         with self._lock:
             self._lanes.add(ticket, lane)
@@ -77,6 +80,9 @@ class Scheduler:
     def busy(self) -> int:
         """The workers that have a turn."""
         return self._hired - len(self._idle)
+
+    def has_work(self, lane: str) -> bool:
+        return bool(self._lanes[lane].tickets)
 
     def waiting(self, lane: str) -> int:
         """The lane's tickets that no worker has."""
@@ -155,6 +161,8 @@ class Scheduler:
                 continue
             if ticket.queued and device and not unfilled:
                 batch, full = self._gather(lane, ticket, device)
+                if device.on_cpu and lane.name != SMALL and not self._fits(batch):
+                    return None
                 waited = now - batch.passes[0].made
                 if full or waited > _GATHER_SECONDS or lane.name != SMALL or not device.on_cpu:
                     return batch
@@ -162,6 +170,10 @@ class Scheduler:
             elif may_step and not ticket.stepping and _can_step(ticket):
                 return Turn([ticket], lane.name)
         return unfilled
+
+    def _fits(self, batch: Turn) -> bool:
+        others = sum([turn.points for turn in self._on_cpu if turn.lane != SMALL])
+        return not others or others + batch.points <= self.cpu_points
 
     def _gather(self, lane: Lane, first: Ticket[Any], device: Device) -> tuple[Turn, bool]:
         """A batch, and whether it is full.

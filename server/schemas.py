@@ -89,10 +89,17 @@ class ModelSummary(BaseModel):
     data: str = Field(description="What the model was trained on.")
     licence: str
     scores: dict[str, dict[str, float]] = Field(description="Fractions, by split and measure.")
+    update_error: str = Field(
+        "",
+        description="Only where a newer version cannot be loaded, so this one still serves: why.",
+    )
 
 
 class ModelList(BaseModel):
     models: list[ModelSummary]
+    failed: dict[str, str] = Field(
+        {}, description="Only where new model folders cannot be loaded: why, by name."
+    )
 
 
 class Health(BaseModel):

@@ -2,7 +2,10 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from time import perf_counter
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
@@ -16,9 +19,13 @@ from ..models.inspection import READING_OPTIONS, inspect
 from ..models.networks import Task
 from ..models.options import Options
 from ..models.outputs import check_output
-from .admission import BYTES_A_POINT, Admission, Place
+from .admission import BYTES_A_POINT, Admission, Place, overloaded
+from .backlog import Backlog
 from .body import declared_size, receive_body
 from .devices import Device, local_devices
+from .keys import Keys
+from .lanes import BACKGROUND, lane_for
+from .memory import divide_memory
 from .problems import Problem
 from .registry import Registry
 from .scheduler import Scheduler
@@ -39,8 +46,11 @@ class Service:
         stopping: is set at the very start of a stop.
     """
 
-    def __init__(self, settings: Settings, devices: Sequence[Device] | None = None) -> None:
+    def __init__(
+        self, settings: Settings, devices: Sequence[Device] | None = None, keys: Keys | None = None
+    ) -> None:
         self.settings = settings
+        self.keys = keys or Keys()
         threads = torch.get_num_threads()
         if devices is None:
             devices = local_devices(settings, threads)
@@ -49,15 +59,24 @@ class Service:
         self.registry = Registry(settings, devices)
         self.scheduler = Scheduler(devices, threads, settings.workers)
         self.admission = Admission(settings)
+        self.backlog = Backlog(settings.request_timeout)
         self.limits = Limits(settings.max_bytes, settings.max_points)
         self.ready = False
         self.stopping = asyncio.Event()
 
     async def warm_up(self) -> None:
-        await self.scheduler.submit(call(self.registry.load), background=True)
+        registry = self.registry
+        for name, folder in registry.folders.items():
+            loading = call(partial(registry.load, folder))
+            served = await self.scheduler.submit(loading, background=True)
+            registry.put(name, served, registry.stamps.get(name))
         # What is alive now stays so, and a full collection over it would stall a request.
         gc.collect()
         gc.freeze()
+        if self.settings.max_memory:
+            self.admission.max_memory, self.scheduler.cpu_points = divide_memory(
+                self.settings.max_memory
+            )
         self.ready = True
 
     def check_alive(self) -> None:
@@ -68,6 +87,12 @@ class Service:
         self.check_alive()
         if not self.ready:
             raise Problem("not_ready", "the server is warming up; /readyz says when it is done")
+
+    def check_wanted(self) -> None:
+        """What a balancer asks. Requests that still come during `--shutdown-delay` are served."""
+        self.check_ready()
+        if self.stopping.is_set():
+            raise Problem("not_ready", "the server is stopping")
 
     async def predict(self, request: Request, task: Task) -> tuple[bytes, Options]:
         """The reply's body. All that the headers can show is refused before the body is read."""
@@ -124,16 +149,22 @@ class Service:
         size = declared_size(request, self.limits.max_bytes)
         self.check_ready()
         place = self.admission.admit(self.limits)
-        trace.held.callback(place.release)
+        holding = trace.held.enter_context(ExitStack())
+        holding.callback(place.release)
         place.expect(size)
+        kind = trace.model, request.scope["route"].path
+        if size:
+            self._join_queue(trace, kind, size)
 
         with trace.stage("upload"):
             patience = self.settings.client_timeout
             pieces = await receive_body(request, self.limits.max_bytes, patience, place.expect)
-        trace.size = sum(map(len, pieces))
+        trace.size = received = sum(map(len, pieces))
+        if not size:
+            self._join_queue(trace, kind, received)
 
-        steps = work(pieces, place)
-        ticket = self.scheduler.submit(steps, trace, points=trace.size // BYTES_A_POINT)
+        steps = self._unless_late(work(pieces, place), kind, received)
+        ticket = self.scheduler.submit(steps, trace, points=received // BYTES_A_POINT)
 
         async def watch_client() -> None:
             await request.receive()
@@ -142,10 +173,13 @@ class Service:
         watcher = asyncio.create_task(watch_client())
         try:
             async with asyncio.timeout(self.settings.request_timeout):
-                return await ticket
+                result = await ticket
         except Abandoned:
             raise ClientDisconnect from None
         except TimeoutError:
+            if not ticket.started:
+                raise self._queued_too_long() from None
+            self.backlog.learn(kind, received, ticket.cost)
             raise Problem(
                 "timeout",
                 f"there was no result within {self.settings.request_timeout:g} s of the upload",
@@ -153,7 +187,32 @@ class Service:
         finally:
             watcher.cancel()
             if ticket.running:  # A thread cannot be stopped, and it still has the file.
-                ticket.when_over(trace.held.pop_all().close)
+                ticket.when_over(holding.pop_all().close)
+        self.backlog.learn(kind, received, ticket.cost)
+        return result
+
+    def _join_queue(self, trace: Trace, kind: Hashable, size: int) -> None:
+        lane, cost = lane_for(size // BYTES_A_POINT), self.backlog.expected(kind, size)
+        self.backlog.join(lane, cost, beside_jobs=self.scheduler.has_work(BACKGROUND))
+        trace.held.callback(self.backlog.leave, lane, cost)
+
+    def _unless_late(self, steps: Steps[T], kind: Hashable, size: int) -> Steps[T]:
+        """By its turn, more is known of a request's cost. One that would be late is not begun."""
+        queued, timeout = perf_counter(), self.settings.request_timeout
+
+        def checked() -> Steps[T]:
+            # However costly it is thought to be, one that has hardly waited gets its chance.
+            if perf_counter() - queued > max(
+                timeout - self.backlog.expected(kind, size), timeout / 10
+            ):
+                raise self._queued_too_long()
+            return (yield from steps)
+
+        return checked()
+
+    def _queued_too_long(self) -> Problem:
+        timeout = self.settings.request_timeout
+        return overloaded(f"too much work for a result within {timeout:g} s")
 
 
 def query_of(request: Request) -> dict[str, str]:

@@ -9,8 +9,15 @@ from pathlib import Path
 class Settings:
     models: Sequence[str] = ()
     models_dir: Path | None = None
+    models_poll: float = 2
     host: str = "127.0.0.1"
     port: int = 8000
+    root_path: str = ""
+
+    api_keys_file: Path | None = None
+    allow_keyless: bool = False
+    allowed_hosts: Sequence[str] = ()
+    cors_origins: Sequence[str] = ()
 
     device: str = "auto"
     engine: str = "torchscript"
@@ -23,9 +30,12 @@ class Settings:
     max_requests: int = 256
     max_buffered_bytes: int = 1 << 30
     max_buffered_points: int = 20_000_000
+    max_memory: int | None = None
 
     client_timeout: float = 30
     request_timeout: float = 120
+    keep_alive: float = 75  # Proxies keep an idle connection for a minute, and must close first.
+    shutdown_delay: float = 0
     shutdown_timeout: float = 120
 
     data_dir: Path | None = None

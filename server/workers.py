@@ -33,6 +33,10 @@ class Turn:
     spare: bool = False
     began: float = field(default_factory=perf_counter)
 
+    @property
+    def points(self) -> int:
+        return sum([len(each.sample.points) for each in self.passes])
+
 
 class Worker:
     """One thread, which keeps its OpenMP team and its caches from one turn to the next."""

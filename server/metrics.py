@@ -146,9 +146,7 @@ class _State(Collector):
             labels=["model"],
         )
         for name in {*service.registry.manifests, *service.registry.failures}:
-            failing.add_metric(
-                [name], name in service.registry.failures
-            )
+            failing.add_metric([name], name in service.registry.failures)
         yield failing
 
         memory = GaugeMetricFamily(

@@ -55,7 +55,7 @@ class Scheduler:
         self._batches: Counter[Device] = Counter()
         self._idle: list[Worker] = []
         self._hired = 0
-        self._last_small = -_WATCHFUL_SECONDS
+        self._last_small = -math.inf
         self._held_up = Event()
         Thread(target=self._look_again, name="scheduler", daemon=True).start()
 

@@ -179,7 +179,9 @@ class Service:
         except TimeoutError:
             if not ticket.started:
                 raise self._queued_too_long() from None
-            self.backlog.learn(kind, received, ticket.cost)
+            # Its last turn is not in its cost yet, and may be most of it.
+            working = self.settings.request_timeout - trace.seconds.get("queue", 0)
+            self.backlog.learn(kind, received, max(ticket.cost, working))
             raise Problem(
                 "timeout",
                 f"there was no result within {self.settings.request_timeout:g} s of the upload",

@@ -29,6 +29,16 @@ from pointserve.models.manifest import Manifest, distinct_colors
 from pointserve.models.networks import PointTransformerSettings
 
 PATIENCE = 900  # seconds: a first start compiles every kernel, perhaps on a loaded machine
+# The gauges that are 0 when nothing is in flight.
+HELD = (
+    "requests_in_flight",
+    "buffered_bytes",
+    "buffered_points",
+    "reserved_memory_bytes",
+    "backlog_seconds",
+    "workers_busy",
+    "queue_depth",
+)
 CLASSES = ("back", "seat", "leg")
 
 CUBE = (

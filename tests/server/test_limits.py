@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 
 from tests.server import faults
-from tests.server.harness import CUBE, Server, assert_problem, cloud_ply, read_reply
+from tests.server.harness import CUBE, HELD, Server, assert_problem, cloud_ply, read_reply
 
 SEGMENT = "/v1/segment"
 MIB = 1 << 20
@@ -52,7 +52,7 @@ def hasty(model_folders, switches):
 def nothing_stays_held(request):
     server = request.getfixturevalue("hasty" if "hasty" in request.fixturenames else "small")
     yield
-    for gauge in ("requests_in_flight", "buffered_bytes", "workers_busy", "queue_depth"):
+    for gauge in HELD:
         server.wait_for_metric(f"pointserve_{gauge}", 0)
     assert server.client.post(SEGMENT, content=CUBE).status_code == 200
     assert not any(
@@ -127,6 +127,20 @@ def test_a_full_server_refuses_at_once_and_still_answers_probes(small, switches)
             with small.begin_post(SEGMENT, Content_Length=100) as connection:
                 refusal = read_reply(connection)
             assert_problem(refusal, 429, "overloaded")
+            refused = small.metric("pointserve_requests_total", status="429")
+            with small.connect() as connection:  # It stays open, and in step.
+                head = (
+                    b"POST /v1/segment HTTP/1.1\r\nX-Request-ID: again\r\nContent-Length: 5\r\n\r\n"
+                )
+                for _ in range(3):
+                    connection.sendall(head + b"GET")
+                    assert read_reply(connection).json()["request_id"] == "again"
+                    connection.sendall(b" /")
+                connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+                assert read_reply(connection).is_success
+            usual = small.client.post(SEGMENT, content=[CUBE])
+            assert (usual.status_code, usual.json()["detail"]) == (429, refusal.json()["detail"])
+            assert small.metric("pointserve_requests_total", status="429") == refused + 4
             assert int(refusal.headers["retry-after"]) > 0
             assert small.client.get("/healthz").is_success
             assert small.client.get("/readyz").is_success
@@ -155,10 +169,20 @@ def test_no_work_is_done_for_a_client_that_left_the_queue(small, switches):
         small.wait_for_metric("pointserve_workers_busy", 2)
         with send_held(small, X_Request_ID="left"):
             small.wait_for_metric("pointserve_queue_depth", 1)
-        small.client.get("/healthz")  # By its reply, the event loop has seen the client go.
-    (entry,) = small.logged("left")
+        (entry,) = small.logged("left")
     assert entry["status"] == 499
     assert "read_ms" not in entry
+
+
+def test_work_stops_when_its_client_leaves_and_its_memory_counts_until_then(small, switches):
+    passes = small.metric("pointserve_batch_size_count")
+    with holding(switches):
+        with send_held(small, X_Request_ID="gone"):
+            small.wait_for_metric("pointserve_workers_busy", 1)
+        small.client.get("/healthz")  # By its reply, the event loop has seen the client go.
+        assert small.metric("pointserve_reserved_memory_bytes") > 0
+    assert small.logged("gone")[0]["status"] == 499
+    assert small.metric("pointserve_batch_size_count") == passes
 
 
 def test_refused_uploads_leave_no_memory_behind(small):
@@ -235,7 +259,22 @@ def test_a_client_that_stops_reading_is_dropped(hasty):
         assert received < len(cloud)
 
 
-def test_late_work_times_out_and_keeps_its_worker_until_it_ends(hasty, switches):
-    with holding(switches), send_held(hasty) as connection:
-        assert_problem(read_reply(connection), 504, "timeout")
-        assert hasty.metric("pointserve_workers_busy") == 1
+def test_late_work_times_out_and_a_queue_that_would_be_late_is_refused(hasty, switches):
+    with holding(switches), send_held(hasty) as first, send_held(hasty) as second:
+        hasty.wait_for_metric("pointserve_workers_busy", 2)
+        with send_held(hasty) as never_begun:
+            assert_problem(read_reply(never_begun), 429, "overloaded", "within 5 s")
+        for connection in (first, second):
+            assert_problem(read_reply(connection), 504, "timeout")
+        assert hasty.metric("pointserve_workers_busy") == 2
+        assert hasty.metric("pointserve_requests_in_flight") == 2
+    hasty.wait_for_metric("pointserve_requests_in_flight", 0)
+
+    # Such a file is now known to take long, so a few of them fill the time that there is.
+    with ExitStack() as stack:
+        for count in range(1, MAX_REQUESTS + 1):
+            latest = stack.enter_context(hasty.begin_post(SEGMENT, Content_Length=len(CUBE)))
+            hasty.client.get("/healthz")
+            if count > 1 and has_reply(latest):
+                break
+        assert_problem(read_reply(latest), 429, "overloaded", "the queue holds")

@@ -8,7 +8,7 @@ from dataclasses import fields
 import pytest
 
 from pointserve.cli import runtime
-from pointserve.cli.cgroups import cpu_limit
+from pointserve.cli.cgroups import cpu_limit, memory_limit
 from pointserve.cli.main import build_parser
 from pointserve.cli.variables import read_variables
 from pointserve.geometry import InputError
@@ -45,6 +45,19 @@ def test_variables_stand_in_for_options(parse):
     assert (args.max_bytes, args.device, args.host) == (2 * 10**9, "cpu", "127.0.0.1")
 
 
+def test_keyless_is_allowed_by_a_yes_or_by_a_port_published_on_loopback(parse):
+    assert (parse().allow_keyless, parse("--allow-keyless").allow_keyless) == (False, True)
+    for value in ("true", "1", "127.0.0.1:8000", "[::1]:80"):
+        assert parse(ALLOW_KEYLESS=value).allow_keyless is True
+    for value in ("false", "0", "8000", "0.0.0.0:8000", "[::]:80", "192.0.2.1:80"):
+        assert parse(ALLOW_KEYLESS=value).allow_keyless is False
+
+
+def test_origins_are_written_as_a_browser_writes_them(parse):
+    args = parse(CORS_ORIGINS="https://App.example:443/, http://localhost:5173")
+    assert args.cors_origins == ["https://app.example", "http://localhost:5173"]
+
+
 def test_an_option_wins_over_its_variable(parse):
     args = parse("c", "--port", "1", MODELS="a", PORT="not a port")
     assert (args.models, args.port) == (["c"], 1)
@@ -62,6 +75,8 @@ def test_the_port_that_kubernetes_injects_is_passed_over(parse):
         ("MAX_REQUESTS", "0"),
         ("CLIENT_TIMEOUT", "nan"),
         ("PRECISION", "double"),
+        ("CORS_ORIGINS", "example.org"),
+        ("ROOT_PATH", "no-slash"),
     ],
 )
 def test_a_bad_variable_is_named_on_one_line(parse, capsys, name, value):
@@ -112,11 +127,29 @@ V1 = {"cpu/cpu.cfs_period_us": "100000\n"}
     ],
 )
 def test_the_cpu_limit_is_read_from_either_kind_of_control_group(tmp_path, groups, files, cores):
+    assert cpu_limit(control_groups(tmp_path, groups, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/pod/box\n", {"pod/memory.max": "5000\n", "pod/box/memory.max": "max\n"}, 5000),
+        ("6:memory:/docker/abc\n", {"memory/memory.limit_in_bytes": "7000\n"}, 7000),
+        ("6:memory:/\n", {"memory/memory.limit_in_bytes": "9223372036854771712\n"}, None),
+    ],
+)
+def test_the_memory_limit_is_the_groups_or_the_machines(tmp_path, groups, files, limit):
+    machine = memory_limit(tmp_path)
+    assert 1 << 28 < machine < 1 << 48
+    assert memory_limit(control_groups(tmp_path, groups, files)) == (limit or machine)
+
+
+def control_groups(root, groups, files):
     tree = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{k}": v for k, v in files.items()}
     for name, text in tree.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert cpu_limit(tmp_path) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 @pytest.mark.parametrize(

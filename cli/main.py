@@ -46,11 +46,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _is_users_mistake(error: Exception) -> bool:
+    if isinstance(error, OSError):  # A port in use need not wait for PyTorch.
+        return True
     from ..geometry import InputError
     from ..models.device import DeviceError
     from ..models.folder import ModelError
 
-    return isinstance(error, InputError | DeviceError | ModelError | OSError)
+    return isinstance(error, InputError | DeviceError | ModelError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,7 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..server.keys import KEYS_VARIABLE, check_exposure, is_loopback, read_keys
+from ..server.keys import KEYS_VARIABLE, read_keys
+from ..server.listener import is_loopback, listen
 from ..server.settings import Settings
 from .cgroups import memory_limit
 from .runtime import add_runtime_arguments, positive, set_up_process
@@ -132,7 +133,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..server.listener import listen
     from ..server.logs import set_up_logging
 
     args.max_memory = args.max_memory or memory_limit()
@@ -142,8 +142,8 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     set_up_logging(settings.log_format, settings.log_level)
     keys = read_keys(settings.api_keys_file)
-    with listen(settings.host, settings.port) as listener:
-        check_exposure(listener.getsockname()[0], keys, settings.allow_keyless)
+    guarded = bool(keys) or settings.allow_keyless
+    with listen(settings.host, settings.port, beyond_loopback=guarded) as listener:
         set_up_process(args.threads)
         from ..server.lifecycle import serve
 

@@ -26,6 +26,11 @@ services:
       # The port mapping and Prometheus count on these, whatever .env says.
       POINTSERVE_HOST: 0.0.0.0
       POINTSERVE_PORT: "8000"
+      POINTSERVE_API_KEYS: ${POINTSERVE_API_KEYS:-}
+      # Given where the port is published, the server goes without keys only if that is loopback.
+      POINTSERVE_ALLOW_KEYLESS: ${POINTSERVE_ALLOW_KEYLESS:-${PUBLISH_API:-127.0.0.1:8000}}
+      # Prometheus comes by the service's name.
+      POINTSERVE_ALLOWED_HOSTS: pointserve,${POINTSERVE_ALLOWED_HOSTS:-}
     volumes:
       - "${MODELS_FOLDER:-models}:/models:ro"
       - cache:/cache

@@ -15,6 +15,9 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+    configs:
+      - source: scrape-key
+        target: /run/scrape-key
 
   grafana:
     <<: *common
@@ -35,6 +38,11 @@ services:
     volumes:
       - ./grafana/datasources:/etc/grafana/provisioning/datasources:ro
       - ./grafana/dashboards:/etc/grafana/provisioning/dashboards:ro
+
+configs:
+  scrape-key:
+    # A server without keys ignores it.
+    content: ${SCRAPE_KEY:-${POINTSERVE_API_KEYS:-none}}
 
 volumes:
   prometheus:

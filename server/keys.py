@@ -1,8 +1,7 @@
-"""API keys, and the rule that a server without any stays on loopback."""
+"""API keys: where they come from, and whose a request is."""
 
 import hashlib
 import hmac
-import ipaddress
 import logging
 import os
 import re
@@ -60,18 +59,3 @@ def _checked(entries: list[str], source: object) -> list[str]:
     if not any(keys):
         raise KeysError(f"{source} holds no key")
     return [key for key in keys if key]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def check_exposure(address: str, keys: Keys, allow_keyless: bool) -> None:
-    if not (keys or allow_keyless or is_loopback(address)):
-        raise KeysError(
-            f"anyone who can reach {address} could use this server; set {KEYS_VARIABLE} or "
-            "--api-keys-file, or give --allow-keyless if something else guards it"
-        )

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..models.device import fatal_error, gpu_memory
-from .lanes import SHARES
+from .lanes import LARGE, SHARES, SMALL
 from .registry import ROUTES
 from .service import Service
 from .trace import Trace
@@ -131,12 +131,12 @@ class _State(Collector):
         ):
             yield GaugeMetricFamily(f"pointserve_{name}", meaning, value)
 
-        for name, meaning, measure in (
-            ("queue_depth", "Work that is waiting for a worker.", scheduler.waiting),
-            ("backlog_seconds", "What the admitted requests should take.", service.backlog.seconds),
+        for name, meaning, measure, lanes in (
+            ("queue_depth", "Work that waits for a worker.", scheduler.waiting, SHARES),
+            ("backlog_seconds", "Expected work.", service.backlog.seconds, (SMALL, LARGE)),
         ):
             gauge = GaugeMetricFamily(f"pointserve_{name}", meaning, labels=["lane"])
-            for lane in SHARES:
+            for lane in lanes:
                 gauge.add_metric([lane], measure(lane))
             yield gauge
 

@@ -62,6 +62,15 @@ def responses(*codes: str, **success: Any) -> dict[int | str, Json]:
     return described
 
 
+def to_v2_form(response: Json) -> None:
+    """If it is a problem, give it the form that errors have in the Open Inference Protocol."""
+    if problem := response.get("content", {}).get(MEDIA_TYPE):
+        own = problem["schema"]["properties"]
+        keys = {"error": own["detail"], "code": own["code"], "request_id": own["request_id"]}
+        schema = {"type": "object", "properties": keys, "required": list(keys)}
+        response["content"] = {"application/json": {"schema": schema}}
+
+
 def upload_responses(**success: Any) -> dict[int | str, Json]:
     others = {"unknown_route", "wrong_method", "unauthorized", "forbidden", *JOB_STATUSES}
     return responses(*STATUSES.keys() - others, **success)
@@ -96,7 +105,9 @@ def keep_current(app: FastAPI, service: Service) -> None:
         status = STATUSES[code]
         for path, operations in described["paths"].items():
             for operation in () if is_open(path) else operations.values():
-                operation["responses"].setdefault(str(status), responses(code)[status])
+                refusal = operation["responses"][str(status)] = responses(code)[status]
+                if path.startswith("/v2"):
+                    to_v2_form(refusal)
                 if service.keys:
                     operation["security"] = [{"key": []}]
         if service.keys:  # Anyone may read the document, so it then names no model.

@@ -61,8 +61,20 @@ groups:
         expr: |
           avg_over_time(pointserve_requests_in_flight[5m]) / pointserve_requests_in_flight_limit > 0.8
             or avg_over_time(pointserve_buffered_bytes[5m]) / pointserve_buffered_limit_bytes > 0.8
+            or avg_over_time(pointserve_buffered_points[5m]) / pointserve_buffered_points_limit > 0.8
+            or avg_over_time(pointserve_reserved_memory_bytes[5m])
+              / pointserve_reserved_memory_limit_bytes > 0.8
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: pointserve is near its limit of requests or bytes in flight.
+          summary: pointserve is near its limit of requests, bytes, points or memory.
+
+      # The wait is for a copy that is still under way.
+      - alert: PointserveModelBroken
+        expr: pointserve_model_load_failed == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The new version of {{ $labels.model }} cannot be loaded. /v1/models says why.

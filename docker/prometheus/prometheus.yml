@@ -7,5 +7,7 @@ rule_files:
 
 scrape_configs:
   - job_name: pointserve
+    authorization:
+      credentials_file: /run/scrape-key
     static_configs:
       - targets: ["pointserve:8000"]

@@ -4,7 +4,6 @@ from typing import Any
 
 from .. import openapi
 from ..openapi import FILE_TYPE, Json
-from ..problems import MEDIA_TYPE
 from . import schemas
 from .inference import VERSION
 from .tensors import HEADER_LENGTH
@@ -64,11 +63,7 @@ def inference(path: str) -> Json:
 
 def _route(path: str, responses: dict[int | str, Json]) -> Json:
     for response in responses.values():
-        if problem := response.get("content", {}).get(MEDIA_TYPE):
-            own = problem["schema"]["properties"]
-            keys = {"error": own["detail"], "code": own["code"], "request_id": own["request_id"]}
-            schema = {"type": "object", "properties": keys, "required": list(keys)}
-            response["content"] = {"application/json": {"schema": schema}}
+        openapi.to_v2_form(response)
     in_path = {"name": {"type": "string"}, "version": {"type": "string", "enum": [VERSION]}}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": schema}

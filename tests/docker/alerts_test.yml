@@ -138,6 +138,14 @@ tests:
         values: 900x15
       - series: pointserve_buffered_limit_bytes{instance="large"}
         values: 1000x15
+      - series: pointserve_buffered_points{instance="dense"}
+        values: 900x15
+      - series: pointserve_buffered_points_limit{instance="dense"}
+        values: 1000x15
+      - series: pointserve_reserved_memory_bytes{instance="tight"}
+        values: 900x15
+      - series: pointserve_reserved_memory_limit_bytes{instance="tight"}
+        values: 1000x15
       - series: pointserve_requests_in_flight{instance="burst"}
         values: 0x5 256 256 0x8
       - series: pointserve_requests_in_flight_limit{instance="burst"}
@@ -149,6 +157,26 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: many}
             exp_annotations: &saturated
-              summary: pointserve is near its limit of requests or bytes in flight.
+              summary: pointserve is near its limit of requests, bytes, points or memory.
           - exp_labels: {severity: warning, instance: large}
             exp_annotations: *saturated
+          - exp_labels: {severity: warning, instance: dense}
+            exp_annotations: *saturated
+          - exp_labels: {severity: warning, instance: tight}
+            exp_annotations: *saturated
+
+  - name: a broken version
+    interval: 1m
+    input_series:
+      - series: pointserve_model_load_failed{model="broken"}
+        values: 0 1x15
+      - series: pointserve_model_load_failed{model="copied"}
+        values: 0x6 1 1 0x7
+    alert_rule_test:
+      - {alertname: PointserveModelBroken, eval_time: 4m}
+      - alertname: PointserveModelBroken
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: broken}
+            exp_annotations:
+              summary: The new version of broken cannot be loaded. /v1/models says why.

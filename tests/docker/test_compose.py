@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from pointserve.server.settings import Settings
 from tests.conftest import ROOT
@@ -24,13 +25,13 @@ def resolve(tmp_path):
     has_plugin = plugin and plugin.returncode == 0
     compose = ["docker", "compose"] if has_plugin else [program("docker-compose")]
 
-    def resolve(target, dotenv=None):
+    def resolve(target, dotenv=None, part="services"):
         (folder / ".env").unlink(missing_ok=True)
         if dotenv:
             (folder / ".env").write_text(dotenv)
         command = [*compose, "--file", folder / FILES[target], "config", "--format", "json"]
         clean = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-        return json.loads(subprocess.check_output(command, env=clean))["services"]
+        return json.loads(subprocess.check_output(command, env=clean))[part]
 
     return resolve
 
@@ -73,6 +74,24 @@ def test_an_operators_settings_take_effect(resolve, target, tmp_path):
         True,
     )
     assert services["grafana"]["ports"][0]["published"] == "3333"
+
+
+@pytest.mark.parametrize("target", FILES)
+def test_it_goes_without_keys_only_on_loopback_and_prometheus_has_a_key(resolve, target):
+    for dotenv, value in (("", "127.0.0.1:8000"), ("PUBLISH_API=0.0.0.0:80\n", "0.0.0.0:80")):
+        services = resolve(target, dotenv)
+        assert services["pointserve"]["environment"]["POINTSERVE_ALLOW_KEYLESS"] == value
+    assert "KEYLESS" not in (ROOT / "docker/Dockerfile").read_text()
+
+    (job,) = yaml.safe_load((ROOT / "docker/prometheus/prometheus.yml").read_text())[
+        "scrape_configs"
+    ]
+    name = job["static_configs"][0]["targets"][0].partition(":")[0]
+    assert name in services["pointserve"]["environment"]["POINTSERVE_ALLOWED_HOSTS"].split(",")
+    (mounted,) = services["prometheus"]["configs"]
+    assert mounted["target"] == job["authorization"]["credentials_file"]
+    for dotenv in ("POINTSERVE_API_KEYS=one\n", "POINTSERVE_API_KEYS=two,one\nSCRAPE_KEY=one\n"):
+        assert resolve(target, dotenv, "configs")[mounted["source"]]["content"] == "one"
 
 
 def test_the_index_of_cpu_builds_reaches_the_build(resolve):

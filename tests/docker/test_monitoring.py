@@ -23,7 +23,10 @@ RULE_TESTS = ROOT / "tests/docker/alerts_test.yml"
 
 @pytest.mark.parametrize(
     "arguments",
-    [("check", "config", PROMETHEUS / "prometheus.yml"), ("test", "rules", RULE_TESTS)],
+    [
+        ("check", "config", "--syntax-only", PROMETHEUS / "prometheus.yml"),
+        ("test", "rules", RULE_TESTS),
+    ],
     ids=["config", "rules"],
 )
 def test_promtool(arguments):
@@ -44,15 +47,19 @@ def test_the_dashboard_uses_the_provisioned_data_source():
 
 @pytest.fixture
 def watched(tmp_path):
-    """A server, and a client of a Prometheus that scrapes it as the shipped settings say."""
+    """A keyed server, and a client of a Prometheus that scrapes it as the shipped settings say."""
     executable = program("prometheus")
     # No GPU is at hand, so the server is told what it holds there. The rest is real.
     gpu = "from pointserve.models import device; device.gpu_memory = lambda: {'cuda:0': 1 << 30}"
-    with Server(tiny_model(tmp_path / "parts", "segmentation"), prelude=gpu) as server:
+    (key := tmp_path / "key").write_text("0123456789abcdef\n")
+    model = tiny_model(tmp_path / "parts", "segmentation")
+    with Server(model, "--api-keys-file", key, prelude=gpu) as server:
+        server.client.headers["Authorization"] = f"Bearer {key.read_text().strip()}"
         settings = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
         settings["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         settings["rule_files"] = [str(PROMETHEUS / name) for name in settings["rule_files"]]
         settings["scrape_configs"][0]["static_configs"][0]["targets"] = [f"127.0.0.1:{server.port}"]
+        settings["scrape_configs"][0]["authorization"]["credentials_file"] = str(key)
         (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(settings))
         address = f"127.0.0.1:{free_port()}"
         command = [executable, f"--config.file={tmp_path}/prometheus.yml"]

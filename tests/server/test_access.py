@@ -2,7 +2,8 @@
 
 import pytest
 
-from pointserve.server.keys import KEYS_VARIABLE, KeysError, check_exposure, read_keys
+from pointserve.server.keys import KEYS_VARIABLE, KeysError, read_keys
+from pointserve.server.listener import listen
 from tests.server.harness import CUBE, Server, assert_problem
 
 CLASSIFY = "/v1/classify"
@@ -55,17 +56,13 @@ def test_it_does_not_listen_beyond_loopback_unless_told_to():
     assert KEYS_VARIABLE in line and "--allow-keyless" in line
 
 
-def test_loopback_a_key_or_the_option_lets_it_listen(monkeypatch):
-    monkeypatch.delenv(KEYS_VARIABLE, raising=False)
-    none = read_keys(None)
-    monkeypatch.setenv(KEYS_VARIABLE, "a-key-of-some-length")
-    for address in ("127.0.0.2", "::1"):
-        check_exposure(address, none, False)
-    for address in ("0.0.0.0", "::", "192.0.2.1"):
-        check_exposure(address, none, True)
-        check_exposure(address, read_keys(None), False)
-        with pytest.raises(KeysError):
-            check_exposure(address, none, False)
+@pytest.mark.parametrize("address", ["0.0.0.0", "::", "192.0.2.1"])
+def test_no_address_beyond_loopback_is_bound_without_leave(address, monkeypatch):
+    monkeypatch.setattr("socket.create_server", lambda address, **_: address[0])
+    with pytest.raises(OSError, match="anyone who can reach it"):
+        listen(address, 0)
+    assert listen(address, 0, beyond_loopback=True) == address
+    assert listen("localhost", 0) == "127.0.0.1"
 
 
 def test_keys_come_from_both_places_and_each_stands_for_one_caller(monkeypatch, tmp_path, caplog):

@@ -15,10 +15,10 @@ from ..models.networks import Task
 from ..models.options import Options
 from . import openapi, schemas
 from .exchange import ExchangeMiddleware
+from .guard import GuardMiddleware
 from .jobs.desk import Desk
 from .jobs.metrics import JobMetrics
 from .jobs.routes import add_jobs
-from .guard import GuardMiddleware
 from .metrics import MEDIA_TYPE, Metrics
 from .problems import problem_response
 from .registry import ROUTES, Registry

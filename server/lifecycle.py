@@ -4,8 +4,10 @@ import asyncio
 import logging
 import math
 import os
+import resource
 import signal
 import socket
+from contextlib import suppress
 from time import monotonic
 from types import FrameType
 
@@ -25,6 +27,7 @@ from .shedding import Shedder
 
 _log = logging.getLogger(__name__)
 
+_FILES = 65_536
 _PROGRESS_SECONDS = 10
 _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the exit
 
@@ -47,6 +50,7 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     """Serve until SIGTERM or SIGINT. Raises what kept a model from loading, or ended the GPU."""
+    _allow_many_connections()
     service = Service(settings, keys=keys)
     desk = Desk(service)
     app = create_app(service, desk)
@@ -66,6 +70,16 @@ def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # It asks for its own level.
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.run(_serve(_Server(config, service), service, desk, listener))
+
+
+def _allow_many_connections() -> None:
+    """A shell often allows 1024 files. Past that no probe could connect, nor a model be read."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (hard if 0 <= hard < _FILES else _FILES, hard)
+            )
 
 
 async def _serve(server: _Server, service: Service, desk: Desk, listener: socket.socket) -> None:

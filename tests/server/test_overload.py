@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server.harness import Server, cloud_ply, read_reply
+from benchmarks.flood import Flood
+from benchmarks.overload import mixed_files
+from tests.server.harness import HELD, Server, cloud_ply, read_reply
 
 
 @pytest.mark.long
@@ -32,7 +34,28 @@ def test_every_request_gets_its_own_answer_or_a_refusal(model_folders):
         with ThreadPoolExecutor(24) as pool:
             statuses = Counter(pool.map(send, range(3000)))
         assert statuses.keys() == {None, 200, 413, 422, 429}
-        for gauge in ("requests_in_flight", "buffered_bytes", "workers_busy", "queue_depth"):
+        for gauge in HELD:
             server.wait_for_metric(f"pointserve_{gauge}", 0)
         assert {entry["level"] for entry in server.log} == {"info"}
         assert len(server.log) == len(server.lines)
+
+
+@pytest.mark.long
+def test_two_minutes_at_ten_times_the_capacity_go_right_and_in_level_memory():
+    """`python -m benchmarks.overload` times the same run."""
+    with Server("ptv1-objects") as server:
+        flood = Flood(server.port, server.pid, mixed_files(server, "ptv1-objects"))
+        trial = flood.run(5, clients=16)
+        rate = 10 * trial.sent / trial.seconds
+        first = flood.run(10, rate=rate)
+        statuses, wrong, sizes, seconds = Counter(), trial.wrong + first.wrong, [], 0
+        while seconds < 120 or statuses.total() - statuses[429] < 20_000:
+            outcome = flood.run(30, rate=rate)
+            statuses, wrong = statuses + outcome.statuses, wrong + outcome.wrong
+            sizes, seconds = sizes + outcome.resident_bytes, seconds + outcome.seconds
+        assert not wrong
+        assert statuses.keys() == {200, 413, 422, 429}
+        assert max(sizes) < 1.05 * max(first.resident_bytes)
+        for gauge in HELD:
+            server.wait_for_metric(f"pointserve_{gauge}", 0)
+        assert {entry["level"] for entry in server.log} == {"info"}

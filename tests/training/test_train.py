@@ -1,17 +1,23 @@
 """`pointserve train` and `evaluate`, on small sets of made-up shapes."""
 
-import json
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import torch
+import trimesh
 from safetensors.torch import load_file
 
-from pointserve.cli.main import main
 from pointserve.training import loop
-from tests.training.made import ball, class_folders, lollipops, write_cloud
+from tests.training.made import ball, class_folders, lollipops, run, scores, write_cloud
+
+ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 RECIPE = """
 epochs = 14
+validate_every = 10
 batch_size = 4
 learning_rate = 0.01
 validation = 0.2
@@ -30,11 +36,11 @@ min_points = 64
 def train(tmp_path):
     (tmp_path / "recipe.toml").write_text(RECIPE)
 
-    def run(data, output, *options):
-        recipe = ["--network", "ptv1", "--recipe", tmp_path / "recipe.toml"]
-        return main([str(word) for word in ("train", data, *recipe, "--output", output, *options)])
+    def train(data, output, *options):
+        recipe = ["--recipe", tmp_path / "recipe.toml", "--device", "cpu"]
+        return run("train", data, *recipe, "--output", output, *options)
 
-    return run
+    return train
 
 
 @pytest.mark.parametrize(
@@ -42,11 +48,12 @@ def train(tmp_path):
 )
 def test_trained_model_is_right_on_new_shapes(make, classes, train, tmp_path, capsys):
     assert train(make(tmp_path / "train", seed=0), tmp_path / "model") == 0
-    capsys.readouterr()
-    new_shapes = make(tmp_path / "test", seed=1)
-    assert main(["evaluate", str(tmp_path / "model"), str(new_shapes), "--json"]) == 0
-    scores = json.loads(capsys.readouterr().out)
-    assert scores["classes"] == classes and scores["accuracy"] > 0.9
+    arguments = tmp_path / "model", make(tmp_path / "test", seed=1)
+    report = scores(capsys, *arguments)
+    assert report["classes"] == classes and report["accuracy"] > 0.9
+    assert run("evaluate", *arguments, "--calibrate") == 0
+    first_row = capsys.readouterr().out.splitlines()[1].split()
+    assert first_row[:2] == ["0", classes[0]] and int(first_row[3]) > 0
 
 
 def test_interrupted_run_ends_with_the_same_weights(train, tmp_path, monkeypatch, capsys):
@@ -77,9 +84,9 @@ def test_starting_from_a_model_keeps_what_it_learnt(train, tmp_path, capsys):
     assert train(data, tmp_path / "first", "--epochs", 1) == 0
     (tmp_path / "nudge.toml").write_text("epochs = 1\nlearning_rate = 1e-9\nseed = 5")
     go_on = ["train", data, "--from", tmp_path / "first", "--recipe", tmp_path / "nudge.toml"]
-    assert main([*map(str, go_on), "--output", str(tmp_path / "same")]) == 0
+    assert run(*go_on, "--output", tmp_path / "same") == 0
     (data / "rod").rename(data / "pole")
-    assert main([*map(str, go_on), "--output", str(tmp_path / "renamed")]) == 0
+    assert run(*go_on, "--output", tmp_path / "renamed") == 0
 
     first, same, renamed = (
         load_file(tmp_path / name / "weights.safetensors") for name in ("first", "same", "renamed")
@@ -89,7 +96,7 @@ def test_starting_from_a_model_keeps_what_it_learnt(train, tmp_path, capsys):
         assert first[key].allclose(renamed[key], atol=1e-6) == key.startswith("encoder")
 
     go_on[1] = lollipops(tmp_path / "parts", seed=0)
-    assert main([*map(str, go_on), "--output", str(tmp_path / "other")]) == 1
+    assert run(*go_on, "--output", tmp_path / "other") == 1
     assert "it must do segmentation" in capsys.readouterr().err
 
 
@@ -99,3 +106,88 @@ def test_label_without_a_name_is_refused(train, tmp_path, capsys):
     assert train(data, tmp_path / "model") == 1
     assert "odd.ply: it has the label 2" in capsys.readouterr().err
     assert not any((tmp_path / "model").glob("*"))
+
+
+def boxes(root):
+    """Meshes in class folders, with a label beside each for the faces of its top and bottom."""
+    for name, height in (("flat", 0.3), ("tall", 3)):
+        for number in range(3):
+            box = trimesh.creation.box([1, 1 + number / 9, height]).subdivide().subdivide()
+            (root / name).mkdir(parents=True, exist_ok=True)
+            box.export(root / name / f"{number}.obj")
+            np.save(root / name / f"{number}.npy", np.where(box.face_normals[:, 2], 21, 11))
+    return root
+
+
+NETWORK_TASKS = [
+    ("tritrans", "segmentation"),
+    *(
+        pytest.param(*case, marks=pytest.mark.long)
+        for case in [
+            ("ptv1", "classification"),
+            ("ptv1", "segmentation"),
+            ("ptv2", "segmentation"),
+            ("ptv3", "classification"),
+            ("ptv3", "segmentation"),
+            ("pct", "classification"),
+            ("tritrans", "classification"),
+        ]
+    ),
+]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_GPU)])
+@pytest.mark.parametrize(("network", "task"), NETWORK_TASKS)
+def test_defaults_learn_and_go_on_to_new_classes(network, task, device, tmp_path, capsys):
+    data, first, second = boxes(tmp_path / "data"), tmp_path / "first", tmp_path / "second"
+    common = ["train", data, "--task", task, "--device", device]
+    assert run(*common, "--network", network, "--epochs", 40, "--output", first) == 0
+    assert scores(capsys, first, data)["accuracy"] > 0.8
+
+    if task == "classification":
+        shutil.copytree(data / "tall", data / "another")
+    else:
+        (data / "classes.txt").write_text("5 another\n11 11\n21 21\n")
+    (tmp_path / "nudge.toml").write_text("epochs = 1\nlearning_rate = 1e-9")
+    assert (
+        run(*common, "--from", first, "--recipe", tmp_path / "nudge.toml", "--output", second) == 0
+    )
+    before, after = (load_file(folder / "weights.safetensors") for folder in (first, second))
+    grown = [key for key in before if before[key].shape != after[key].shape]
+    assert grown and all(after[key][1:].allclose(before[key], atol=1e-6) for key in grown)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--network", "pct"], "PCT only classifies"),
+        (["--network", "tritrans"], "the file has only points"),
+        (["--network", "tritrans", "--frame", "object"], "need each other"),
+        (["--network", "ptv3", "--from", "ptv1-parts"], "they name ptv1 and ptv3"),
+        (["--ignore", "1"], "one class only"),
+        (["--device", "tpu"], "device must be"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused(options, message, tmp_path, capsys):
+    data = lollipops(tmp_path / "data", seed=0, count=3)
+    assert run("train", data, "--output", tmp_path / "model", *options) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.long
+def test_killed_run_ends_with_the_same_weights(tmp_path):
+    (tmp_path / "recipe.toml").write_text(RECIPE)
+    command = [sys.executable, "-m", "pointserve.cli", "train", lollipops(tmp_path / "data", 0)]
+    command += ["--recipe", tmp_path / "recipe.toml", "--threads", "1", "--device", "cpu"]
+    subprocess.run([*command, "--output", tmp_path / "whole"], check=True)
+    command += ["--output", tmp_path / "killed"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Epoch 3/"))
+        process.kill()
+    resumed = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "Resuming after epoch" in resumed.stderr
+    whole, killed = (
+        {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+        for name in ("whole", "killed")
+    )
+    assert killed == whole and len(whole) == 2

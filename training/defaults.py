@@ -17,6 +17,7 @@ _SURVEYED = 5  # Files that stand for the data.
 _SCENE_POINTS = 50_000  # A larger cloud that is also metres wide is taken for a scene.
 _SCENE_WIDTH = 2.0
 _PROBES = 1024
+_FEWEST_STEPS = 400
 _VOXEL_SPACINGS, _TILE_VOXELS = 4, 48
 _COARSE_VOXEL = 1.25  # Metres. A house or a tree needs several voxels, however sparse its scan.
 _UNPOOLED_TILE_POINTS = 2**14  # For networks that spend as much on a point as PTv3 on a voxel.
@@ -133,7 +134,11 @@ def default_network(network: str, preprocessing: Any) -> dict[str, Any]:
     return settings
 
 
-def default_schedule(frame: str, task: Task) -> dict[str, Any]:
-    if frame == "mesh":
-        return {"epochs": 30, "batch_size": 16 if task == "classification" else 4}
-    return {} if frame == "object" else {"batch_size": 4}
+def default_schedule(frame: str, dataset: Dataset) -> dict[str, int]:
+    """A small set gets more epochs, since it has so few steps in each."""
+    if frame in ("scene", "sensor"):
+        return {"epochs": 30, "batch_size": 4}
+    batch_size = 4 if frame == "mesh" and dataset.task == "segmentation" else 16
+    steps = max(len(dataset.examples) // batch_size, 1)
+    epochs = max(20 if frame == "mesh" else 60, _FEWEST_STEPS // steps)
+    return {"epochs": epochs, "batch_size": batch_size}

@@ -75,8 +75,6 @@ def _asprs_codes(dataset: Dataset, recipe: Recipe) -> tuple[int, ...] | None:
 
 
 def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
-    if recipe.network.in_channels != (channels := recipe.preprocessing.channels):
-        raise InputError("bad_parameter", f"network.in_channels must be {channels}")
     if len(dataset.classes) < 2:
         raise InputError("bad_parameter", f"the data has one class only: {min(dataset.classes)}")
     whole = dataset.task == "classification"
@@ -85,7 +83,7 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
     if recipe.batch_size < 2 and (whole or recipe.preprocessing.frame == "object"):
         raise InputError("bad_parameter", "batch_size must be 2 or more for whole shapes")
     try:
-        return Manifest(
+        manifest = Manifest(
             task=dataset.task,
             description=recipe.description,
             network=recipe.network,
@@ -99,6 +97,13 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
         )
     except ValidationError as error:
         raise InputError("bad_parameter", one_line(error)) from None
+    if recipe.network.in_channels != recipe.preprocessing.channels:
+        raise InputError(
+            "bad_parameter",
+            f"the network reads {recipe.network.in_channels} features, "
+            f"but the preprocessing gives {recipe.preprocessing.channels}",
+        )
+    return manifest
 
 
 def _build(manifest: Manifest) -> Network:

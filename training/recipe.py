@@ -50,8 +50,8 @@ class Recipe(Reading):
     repeat: dict[str, PositiveInt] = Field(default_factory=dict)
     validate_every: PositiveInt | None = None
     validation: float = Field(default=0.1, gt=0, lt=1)
-    epochs: int = Field(default=60, ge=1)
-    batch_size: int = Field(default=16, ge=1)
+    epochs: PositiveInt
+    batch_size: PositiveInt
     learning_rate: float = Field(default=0.003, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
@@ -127,5 +127,5 @@ def plan(
         preprocessing = TypeAdapter(Preprocessing).validate_python(spec)
         base = vars(start.network) if start else defaults.default_network(name, preprocessing)
         tables = {"network": {**base, **network}, "preprocessing": preprocessing}
-        schedule = defaults.default_schedule(preprocessing.frame, dataset.task)
+        schedule = defaults.default_schedule(preprocessing.frame, dataset)
         return dataset, Recipe.model_validate({**schedule, **inherited, **keys, **tables})

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = ("-m", "pytest", "-m", "gpu", "-q", "tests/ops", "tests/gpu")
+TESTS = ("-m", "pytest", "-m", "gpu", "-q", "tests/ops", "tests/gpu", "tests/training")
 
 
 def checkout_environment(folder: Path) -> dict[str, str]:

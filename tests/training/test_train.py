@@ -115,7 +115,7 @@ def boxes(root):
             box = trimesh.creation.box([1, 1 + number / 9, height]).subdivide().subdivide()
             (root / name).mkdir(parents=True, exist_ok=True)
             box.export(root / name / f"{number}.obj")
-            np.save(root / name / f"{number}.npy", np.where(box.face_normals[:, 2], 21, 11))
+            np.save(root / name / f"{number}.npy", box.face_normals[:, 2] != 0)
     return root
 
 
@@ -139,15 +139,23 @@ NETWORK_TASKS = [
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_GPU)])
 @pytest.mark.parametrize(("network", "task"), NETWORK_TASKS)
 def test_defaults_learn_and_go_on_to_new_classes(network, task, device, tmp_path, capsys):
-    data, first, second = boxes(tmp_path / "data"), tmp_path / "first", tmp_path / "second"
+    data, first, second = (tmp_path / name for name in ("data", "first", "second"))
+    if task == "segmentation" and network != "tritrans":
+        (lollipops(data, seed=0, count=6) / "classes.txt").unlink()
+    else:
+        boxes(data)
     common = ["train", data, "--task", task, "--device", device]
-    assert run(*common, "--network", network, "--epochs", 40, "--output", first) == 0
+    (tmp_path / "short.toml").write_text("epochs = 40\nvalidate_every = 40")
+    assert (
+        run(*common, "--network", network, "--recipe", tmp_path / "short.toml", "--output", first)
+        == 0
+    )
     assert scores(capsys, first, data)["accuracy"] > 0.8
 
     if task == "classification":
         shutil.copytree(data / "tall", data / "another")
     else:
-        (data / "classes.txt").write_text("5 another\n11 11\n21 21\n")
+        (data / "classes.txt").write_text("5 another\n0 0\n1 1\n")
     (tmp_path / "nudge.toml").write_text("epochs = 1\nlearning_rate = 1e-9")
     assert (
         run(*common, "--from", first, "--recipe", tmp_path / "nudge.toml", "--output", second) == 0

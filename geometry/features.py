@@ -14,6 +14,7 @@ Take = Callable[[NDArray[Any]], NDArray[Any]]
 
 # What scanners, CloudCompare and the driving data sets call it, the likeliest first.
 _INTENSITY_NAMES = ("intensity", "scalar_intensity", "strength", "reflectance", "remission", "i")
+_INTENSITY_NAMES += ("intensities",)  # Open3D's
 _FULL_SCALES = (1.0, 255.0, 65535.0)
 
 

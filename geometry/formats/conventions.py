@@ -21,12 +21,24 @@ _UNIT = re.compile(r"\s*[(\[]([^)\]]*)[)\]]|(?<=\w)[_ /](mm|cm|m|ft|usft)$", re.
 _METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "km": 1000.0, "in": 0.0254, "ft": 0.3048}
 _METRES |= {"usft": 1200 / 3937, "ftus": 1200 / 3937, "feet": 0.3048}
 _METRES |= dict.fromkeys(("metre", "metres", "meter", "meters"), 1.0)
-_PLACE = "(?:pos|position|points?|coords?|coordinates?|vertex)"
+# `rostopic echo -p` writes `field.pose.position.x`, and VeloView `Points_m_XYZ:0`.
+_PLACE = "(?:field|(?:field)?(?:pose)*(?:pos|position|points?(?:mxyz)?|coord(?:inate)?s?|vertex))"
 # The spellings of each role, the surest first, in lower case and without punctuation.
 _SPELLINGS = {
-    "x": ["x", f"{_PLACE}[x0]|x{_PLACE}", "eastings?|east", "longitude|long?|lng", "e"],
-    "y": ["y", f"{_PLACE}[y1]|y{_PLACE}", "northings?|north", "latitude|lat", "n"],
-    "z": ["z", f"{_PLACE}[z2]|z{_PLACE}", "elevation|elev|altitude|alt|height", "h|rl|level"],
+    "x": [
+        "x",
+        f"{_PLACE}[x0]|x{_PLACE}|px",
+        "eastings?|east|rechtswert",
+        "longitude|long?|lng",
+        "e",
+    ],
+    "y": ["y", f"{_PLACE}[y1]|y{_PLACE}|py", "northings?|north|hochwert", "latitude|lat", "n"],
+    "z": [
+        "z",
+        f"{_PLACE}[z2]|z{_PLACE}|pz",
+        "elevation|elev|altitude|alt|height|h(?:ö|oe)?he",
+        "h|rl|level",
+    ],
     **{name: [name, f"(?:colou?r)?{name[0]}f?|(?:colou?r|diffuse){name}"] for name in RGB[0]},
     **{name: [f"n(?:orm|ormals?)?{name[1]}|{name[1]}normal"] for name in NORMALS[0]},
     "intensity": ["(?:scalar)?intensity"],
@@ -112,7 +124,7 @@ def has_xyz(names: Sequence[str]) -> bool:
 
 def with_stated_units(shape: Shape, headings: Sequence[str]) -> Shape:
     """Take in what headings such as `X (mm)` or `Longitude` say of the coordinates."""
-    x, y, z = (headings[roles(headings).index(axis)] for axis in XYZ[0])
+    x, y, z = (headings[place] for place in map(roles(headings).index, XYZ[0]))
     if _PATTERNS["x"][3].fullmatch(_bare(x)):
         return replace(shape, in_degrees=True, up="z")
     found = [_UNIT.search(heading) for heading in (x, y, z)]

@@ -1,7 +1,8 @@
 """Reads delimited text (XYZ, TXT, CSV, PTS) as scanners, surveyors and spreadsheets save it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,15 @@ from .conventions import (
 from .delimited_layout import Layout, find_layout, is_number, is_word
 from .delimited_tidy import tidied_rows, with_tidy_head
 from .limits import Limits
-from .scan import as_array
+from .lines import Part, counted_parts
+from .scan import Bytes, as_array
 from .text import as_utf8, line_error, without_end_mark
+from .threads import in_threads, part_count
+
+_Parsed = tuple[int, int, int, int, int]  # by `parse_rows`
 
 _TWO_CELLS = re.compile(r"[-+.\d]+[,;]")  # under another separator than the rest
+_LONG_WHOLE = re.compile(r"[1-9][0-9]{15,18}")  # such as a time in nanoseconds
 _SUMMARY = re.compile(rb'(?i)[\r\n][ \t",;]*((grand |sub)?totals?|sum|average|mean)[":]*[,;\t|]')
 
 
@@ -92,6 +98,8 @@ def _first_of_xyz(layout: Layout) -> int:
 def _kind(name: str, sample: Sequence[str], has_heading: bool) -> int:
     if name in ROLES:
         return parse.NUMBER
+    if sample and all(map(_LONG_WHOLE.fullmatch, sample)):  # float64 would round them
+        return parse.TEXT
     if not has_heading and any(map(_TWO_CELLS.match, sample)):
         return parse.NUMBER
     # With nothing to say what a column is, text among its numbers is damage, as in S3DIS.
@@ -112,26 +120,32 @@ def _parse(
     numeric = [place for place, cells in enumerate(layout.sample) if _mostly_numbers(cells)]
     required = 1 + max([*numeric, *map(names.index, XYZ[0])])
     body = array[layout.start :]
-    room = min(parse.count_lines(body), len(body) // required + 1, limits.max_points)
+    parts = counted_parts(array, layout.start, part_count(len(body)))
+    # A row that starts with a spreadsheet's `#N/A` is a comment to all but the parser.
+    lines = sum(part.rows + part.remarks for part in parts)
+    room = min(lines, len(body) // required + 1, limits.max_points)
     limits.check_unpacked(room * len(names), len(text))  # rows may leave their last cells off
     points, values = np.empty((room, 3)), np.empty((len(names) - 3, room))
     marks, found = (ord(layout.separator), ord(layout.decimal_mark)), np.array(kinds, np.int64)
+
+    def fill(text: Bytes, start: int, first: int, stop: int) -> _Parsed:
+        rules = marks, layout.count is not None, required, found, slots
+        return parse.parse_rows(text, start, first, *rules, points[:stop], values)
+
     while True:  # twice if a column turns out to be text
         before = found.copy()
-        outcome, rows, announced, at, column = parse.parse_rows(
-            array, layout.start, marks, layout.counted, required, found, slots, points, values
-        )
+        parsed = _parse_in_parts(array, parts, room, fill) if len(parts) > 1 else None
+        outcome, rows, announced, at, column = parsed or fill(array, layout.start, 0, room)
         if outcome != parse.DONE or (found == before).all():
             break
     if outcome == parse.FULL and room == limits.max_points:
         limits.check(points=room + 1)
     if outcome != parse.DONE:
         raise _row_error(text, outcome, at, column, required, names)
-    if layout.counted and rows != announced:
+    if layout.count and rows != (announced := announced + layout.count[1]):
         problem = f"the file announces {announced:,} rows and has {rows:,}"
-        raise line_error(
-            "truncated" if rows < announced else "bad_row", text, layout.start, problem
-        )
+        cause = "truncated" if rows < announced else "bad_row"
+        raise line_error(cause, text, layout.count[0], problem)
     if rows == 0:
         raise ReadError("no_points", "the file has no rows of numbers")
 
@@ -139,9 +153,26 @@ def _parse(
         if slot < 3:
             return points[:rows, slot]
         cells = values[slot - 3, :rows]
-        return _strings(text, cells) if kind == parse.TEXT else whole_if_exact(cells)
+        return _long_whole(_strings(text, cells)) if kind == parse.TEXT else whole_if_exact(cells)
 
     return points[:rows], [typed(slot, kind) for slot, kind in zip(slots, found, strict=True)]
+
+
+def _parse_in_parts(
+    text: Bytes, parts: list[Part], room: int, fill: Callable[[Bytes, int, int, int], _Parsed]
+) -> _Parsed | None:
+    """Each part fills the rows that its lines foretell. None if they were wrong, or a line is."""
+    bounds = [0, *(part.span.stop for part in parts)]
+    if bounds[-1] > room:
+        return None
+    results = in_threads(
+        lambda i: fill(text[: parts[i].end], parts[i].start, bounds[i], bounds[i + 1]),
+        range(len(parts)),
+    )
+    outcomes, rows, announced, *_ = zip(*results, strict=True)
+    if set(outcomes) != {parse.DONE} or list(rows[:-1]) != bounds[1:-1]:
+        return None
+    return parse.DONE, rows[-1], sum(announced), len(text), 0
 
 
 def _strings(text: memoryview, cells: NDArray[np.float64]) -> NDArray[Any]:
@@ -153,6 +184,14 @@ def _strings(text: memoryview, cells: NDArray[np.float64]) -> NDArray[Any]:
             str(text[start : start + length], "utf-8", "replace").replace('""', '"')
             for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)
         ]
+    return strings
+
+
+def _long_whole(strings: NDArray[Any]) -> NDArray[Any]:
+    """The column as integers, if it is text only so as to keep all their digits."""
+    if _LONG_WHOLE.fullmatch(strings[0]):
+        with suppress(ValueError, OverflowError):
+            return strings.astype(np.int64)
     return strings
 
 

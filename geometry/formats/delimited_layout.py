@@ -21,11 +21,13 @@ _COMMENT = re.compile(
 )  # not a spreadsheet's #N/A or ####
 _NUMBER = re.compile(
     r"[-+]?(?:(?:\d{1,3}(?:[.,' ]\d{3})+|\d*)[.,]?\d+(?:e[-+]?\d+)?|\d+[.,](?:#\w+)?"
-    r"|nan(?:\(\w+\))?|inf(?:inity)?)",
+    r"|\d{1,3}(?:[' ]\d{3})+|nan(?:\(\w+\))?|inf(?:inity)?)",
     re.I | re.A,
 )
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
 _COUNT = re.compile(r'[\s",;|]*(\d{1,18})[\s",;|]*', re.A)
+_WHOLE = re.compile(r"\d{1,15}(?:[.,]0*)?|\d[.,]\d{1,15}e\+?(?:0?\d|1[0-4])", re.I | re.A)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # whose mark may part the thousands
 _COMMA_IN_NUMBER = re.compile(rb"\d,\d")
 
 
@@ -39,9 +41,9 @@ class Layout:
     """What was found of a table.
 
     Attributes:
-        start: the byte of the first row, or of a count of rows just above it.
+        start: the byte of the first row.
         group_mark: what parts the thousands in a number, if anything does.
-        counted: whether rows follow a count of them, as in PTS.
+        count: the byte and the value of a count of rows above them, as in PTS.
         headings: a heading for each of the first columns; none where the file names no x, y and z.
         header: the line that the headings are on.
         sample: the cells of some rows, for each column.
@@ -51,7 +53,7 @@ class Layout:
     separator: str
     decimal_mark: str
     group_mark: str
-    counted: bool
+    count: tuple[int, int] | None
     headings: list[str]
     header: bytes
     sample: list[list[str]]
@@ -88,20 +90,23 @@ def find_layout(text: memoryview, named: bool) -> Layout:
     above, first = _split_at_first_row(text, separator, rows)
     header, headings = _find_headings(text, above, separator, width, named)
 
-    counted, start = False, first.start
+    count, start = None, first.start
     for line in above:
         if (header and line.start <= header.start) or _COMMENT.match(line.text):
             continue
-        if _COUNT.fullmatch(line.text) and line is above[-1]:
-            counted, start = True, line.start
-        elif _is_damaged_row(_cells(line.text, separator), width, under_header=bool(header)):
+        damaged = _is_damaged_row(_cells(line.text, separator), width, under_header=bool(header))
+        number = _count_on(line.text, separator) if line is above[-1] else None
+        # With words beside it, and no header above, it may as well be a title: `2024, north wing`.
+        if number is not None and (damaged or _COUNT.fullmatch(line.text)):
+            count = line.start, number
+        elif damaged:
             start = line.start  # so that the parser says what is wrong with it
             break
     cells = [cell for row in (_cells(first.text, separator), *rows) for cell in row]
     marks = _find_marks(text, first, separator, [cell for cell in cells if is_number(cell)])
     header_bytes = header.text.encode() if header else b""
     columns = [list(column) for column in zip(*rows, strict=True)]
-    return Layout(start, separator, *marks, counted, headings, header_bytes, columns)
+    return Layout(start, separator, *marks, count, headings, header_bytes, columns)
 
 
 def _lines(head: bytes) -> Iterator[Line]:
@@ -187,12 +192,23 @@ def _split_at_first_row(
         fits = any(map(is_number, cells)) and all(
             is_number(c) or c.lower() in _MISSING for c in held
         )
-        is_count = _COUNT.fullmatch(line.text) is not None
+        is_count = _count_on(line.text, separator) is not None
         is_header = fractions and _is_default_header(cells)
         if fits and not (is_count or is_header or _COMMENT.match(line.text) or _only_title(cells)):
             return above, line
         above.append(line)
     return above[:-1], above[-1]
+
+
+def _count_on(line: str, separator: str) -> int | None:
+    """The count of rows that the line is, alone or with a remark beside it."""
+    if alone := _COUNT.fullmatch(line):
+        return int(alone[1])
+    first, *others = [cell for cell in _cells(line, separator) if cell] or [""]
+    if not _WHOLE.fullmatch(first) or any(is_number(c) or c.lower() in _MISSING for c in others):
+        return None
+    number = float(first.replace(",", "."))  # a spreadsheet formats it as the rest of its column
+    return int(number) if number > 1 and number.is_integer() else None  # 1 numbers the first point
 
 
 def _only_title(cells: list[str]) -> bool:
@@ -201,9 +217,10 @@ def _only_title(cells: list[str]) -> bool:
 
 
 def _is_default_header(cells: list[str]) -> bool:
-    """Whether the line is `0,1,2`, the headings that pandas gives to columns without names."""
+    """Whether the headings only count the columns: `0,1,2` in pandas, `V1,V2,V3` in R."""
     names = cells[1:] if cells[:1] == [""] else cells
-    return names == [str(place) for place in range(len(names))]
+    stem = re.sub(r"\d+$", "", names[0]) if names else ""
+    return names == [f"{stem}{place + bool(stem)}" for place in range(len(names))]
 
 
 def _is_damaged_row(cells: list[str], width: int, under_header: bool) -> bool:
@@ -262,12 +279,15 @@ def _is_prose(line: str, names: list[str]) -> bool:
 
 
 def _is_other_header(line: str, separator: str, width: int) -> bool:
-    cells = _cells(line, separator)
-    if len(cells) != width or _COMMENT.match(line) or _is_default_header(cells):
+    """Whether it names each column, so that taking the first three for x, y and z is a guess."""
+    cells = _cells(line.lstrip("#/% "), separator)
+    if len(cells) != width or _is_default_header(cells) or (_COMMENT.match(line) and width == 3):
         return False
-    axes = sum(name in XYZ[0] for name in roles(cells))
-    terse = all(re.fullmatch(r"[^\W\d]\w*", cell) for cell in cells)
-    return axes >= 2 or (separator != " " and terse and f"{separator} " not in line)
+    if sum(name in XYZ[0] for name in roles(cells)) >= 2 and not _COMMENT.match(line):
+        return True
+    named = all(re.match(r"[^\W\d]", cell) and not is_number(cell) for cell in cells)
+    terse = all(re.fullmatch(r"\w+", cell) for cell in cells)
+    return separator != " " and named and (terse or width > 3) and f"{separator} " not in line
 
 
 def _find_marks(
@@ -276,15 +296,18 @@ def _find_marks(
     """The decimal mark, and the mark between thousands."""
     group = next((mark for mark in "' " if any(mark in number for number in numbers)), "")
     for number in numbers:
-        marks = re.sub(r"[^.,]", "", number)
-        if len(marks) > 1:
+        if number.count(".") + number.count(",") > 1:
+            marks = re.sub(r"[^.,]", "", number)
             return {".": (".", ","), ",": (",", ".")}[
                 marks[-1] if marks[0] != marks[-1] else ",."[marks[0] == ","]
             ]
+    for point, other in (".,", ",."):
+        marked = [number for number in numbers if other in number]
+        grouped = marked and all(_GROUPED.fullmatch(number) for number in marked)
+        if grouped and any(point in n and not _GROUPED.fullmatch(n) for n in numbers):
+            return point, other
     if any("." in number for number in numbers):
-        grouped = any(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", number) for number in numbers)
-        sure = any(re.search(r"\.(?!\d{3}$)|^[-+]?(0|\d{4,})\.", number) for number in numbers)
-        return ".", "," if grouped and sure and separator != "," else group
+        return ".", group
     with_comma = [number for number in numbers if "," in number]
     if not with_comma and separator == ",":
         halves = any(re.fullmatch(r"-0|0\d+", number) for number in numbers[1:])
@@ -294,7 +317,7 @@ def _find_marks(
         return ".", group
     if not with_comma:
         return "," if _COMMA_IN_NUMBER.search(text[first.start : HEAD_BYTES]) else ".", group
-    if separator != ";" and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", n) for n in with_comma):
+    if separator != ";" and all(map(_GROUPED.fullmatch, with_comma)):
         problem = f"the comma in {with_comma[0]} may mark decimals or thousands; save with points"
         raise line_error("bad_row", text, first.start, problem)
     return ",", group

@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .numbers import is_digit, parse_digits, parse_number
+from .plain_rows import number_rows, store
 from .scan import (
-    CR,
     HASH,
-    LF,
     LOWER_CASE,
     SPACE,
     TAB,
     Bytes,
     byte_at,
+    ends_line,
     ends_row,
     inlined,
     is_letter,
@@ -28,24 +28,6 @@ CELL_BYTES = 1 << 16  # a text cell is stored as its start times this, plus its 
 
 _QUOTE, _SLASH, _BANG, _QUERY, _FIRST_CAPITAL, _LAST_CAPITAL = b'"/!?AZ'
 _NA, _N_A, _SHEET_N_A, _NULL = (int.from_bytes(word) for word in b"na n/a #n/a null".split())
-
-
-@lean_kernel
-def count_lines(text: Bytes) -> int:
-    """At least as many as there are lines with something on them."""
-    lines = 1
-    for block in range(1, len(text), 256):  # sums in bytes, so that it runs in SIMD lanes
-        starts = np.uint8(0)
-        for at in range(np.uint64(block), np.uint64(min(block + 256, len(text)))):
-            before, byte = text[at - np.uint64(1)], text[at]
-            starts = np.uint8(starts + (_ends_line(before) & (not _ends_line(byte))))
-        lines += int(starts)
-    return lines
-
-
-@inlined
-def _ends_line(byte: int) -> bool:
-    return (byte == LF) | (byte == CR)
 
 
 @inlined
@@ -98,7 +80,7 @@ def _odd_cell(
             end += 2 if byte_at(text, end) == _QUOTE else 1
         after = end + 1
     else:
-        while byte_at(text, end) != separator and not _ends_line(byte_at(text, end)):
+        while byte_at(text, end) != separator and not ends_line(byte_at(text, end)):
             if separator == SPACE and byte_at(text, end) == TAB:
                 break
             end += 1
@@ -124,6 +106,7 @@ def _odd_cell(
 def parse_rows(
     text: Bytes,
     at: int,
+    row: int,
     marks: tuple[int, int],
     counted: bool,
     required: int,
@@ -132,7 +115,7 @@ def parse_rows(
     points: NDArray[np.float64],
     values: NDArray[np.float64],
 ) -> tuple[int, int, int, int, int]:
-    """Fill `points` and `values`, which is (columns - 3, rows), and update `kinds`.
+    """Fill `points` and `values`, which is (columns - 3, rows), from `row`, and update `kinds`.
 
     Args:
         marks: the separator, where a space stands for any blanks, and the decimal mark.
@@ -140,21 +123,28 @@ def parse_rows(
         required: the cells that each row must have; those after them may be left off.
         slots: for each column its axis, or 3 plus its row of `values`.
 
-    Returns the outcome, the rows read and announced, and the byte and the column where it stopped.
+    Returns the outcome, the next row, the rows announced, and the byte and column of the stop.
     """
     separator, point = marks
-    row = announced = 0
+    announced, quick, retry = 0, separator != point, row
+    for column in range(len(kinds)):
+        quick &= kinds[column] != TEXT
     while at < len(text):
-        if _ends_line(byte_at(text, at)):
+        if quick and row >= retry:
+            at, row, retry = number_rows(
+                text, at, row, len(points), 0, marks, slots, points, values
+            )
+            continue
+        if ends_line(byte_at(text, at)):
             at += 1
             continue
         first = _skip_empty_cells(text, at, separator)
-        if _ends_line(byte_at(text, first)) or _is_comment(text, first):
+        if ends_line(byte_at(text, first)) or _is_comment(text, first):
             at = line_end(text, first)
             continue
         if counted:
             count, end = parse_digits(text, first)
-            if end >= 0 and _ends_line(byte_at(text, _skip_empty_cells(text, end, separator))):
+            if end >= 0 and ends_line(byte_at(text, _skip_empty_cells(text, end, separator))):
                 announced, at = min(announced + count, 1 << 62), line_end(text, end)
                 continue
         if row == len(points):
@@ -187,10 +177,7 @@ def parse_rows(
                     return TOO_FEW, row, announced, at, column + 1
             elif column < required:
                 return TOO_FEW, row, announced, at, column
-            if slots[column] < 3:
-                points[np.uint64(row), np.uint64(slots[column])] = value
-            else:
-                values[np.uint64(slots[column] - 3), np.uint64(row)] = value
+            store(value, row, slots[column], points, values)
         at = _skip_empty_cells(text, at, separator)
         if not ends_row(byte_at(text, at)):
             return TOO_MANY, row, announced, at, len(kinds)

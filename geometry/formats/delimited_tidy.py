@@ -7,7 +7,7 @@ from .text import HEAD_BYTES
 
 # What stands in for a minus sign, a space and an apostrophe, and a mark between joined files.
 _TYPESET = {"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'", "\ufeff": ""}
-_QUOTED_LINES = re.compile(rb'(?:"[^"\r\n]*[,;\t ][^"\r\n]*"(?:[\r\n]+|\Z)){2}')
+_QUOTED_LINES = re.compile(rb'(?:"?\d+"?[\r\n]+)?(?:"[^"\r\n]*[,;\t ][^"\r\n]*"(?:[\r\n]+|\Z)){2}')
 # A spreadsheet takes a line of spaced numbers for one cell, and ends it with its own separator.
 _SPACED_CELL = re.compile(rb"(?<![^\r\n])[-+.\deE]++(?:[ \t]++[-+.\deE]++){2,}[,;]+[\r\n]")
 

@@ -1,5 +1,7 @@
 """The container of a GLB file, and the arrays that its accessors describe."""
 
+import base64
+import re
 import struct
 from typing import Any
 
@@ -14,6 +16,7 @@ Json = dict[str, Any]
 _TYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 _COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
+_DATA_URI = re.compile(r"data:[^,]*;base64,")
 _MAX_JSON_BYTES = 64 << 20
 
 
@@ -25,7 +28,7 @@ def whole(value: Any) -> int:
 
 
 class Glb:
-    """A GLB file's JSON and its own buffer. Buffers in other files are never opened."""
+    """A GLB file's JSON and the buffers inside it. Those in other files are never opened."""
 
     def __init__(self, data: memoryview) -> None:
         if data[:4] != b"glTF":
@@ -45,7 +48,9 @@ class Glb:
             raise ReadError(
                 "bad_row", f"bad JSON at byte {20 + error.pos:,}: {error.msg}"
             ) from None
-        self.buffer = data[28 + json_size : size]
+        self._size = size
+        self._chunk = data[28 + json_size : size]
+        self._decoded: dict[int, memoryview] = {}
         if compressions := _COMPRESSIONS.intersection(self.json.get("extensionsRequired", ())):
             raise ReadError(
                 "not_this_format",
@@ -73,7 +78,7 @@ class Glb:
         sparse = accessor.get("sparse")
         if "bufferView" in accessor:
             values = self._view(accessor, dtype, rows, width)
-        elif sparse and rows <= len(self.buffer):
+        elif sparse and rows <= self._size:
             values = np.zeros((rows, width), dtype)
         else:
             raise ReadError("bad_row", f"accessors[{index}] has no data in the file")
@@ -86,15 +91,25 @@ class Glb:
             return np.maximum(values / np.float32(np.iinfo(dtype).max), -1)
         return values
 
+    def _buffer(self, index: int) -> memoryview:
+        """The binary chunk, or base64 in the JSON, which is where Open3D puts its geometry."""
+        uri = self.item("buffers", index).get("uri", "")
+        if not uri and index == 0:
+            return self._chunk
+        if not (start := _DATA_URI.match(uri)):
+            raise ReadError(
+                "not_this_format", "the GLB keeps its geometry outside the file; embed it"
+            )
+        if index not in self._decoded:
+            self._decoded[index] = memoryview(base64.b64decode(uri[start.end() :], validate=True))
+        return self._decoded[index]
+
     def _view(self, user: Json, dtype: np.dtype[Any], rows: int, width: int) -> NDArray[Any]:
         view = self.item("bufferViews", user["bufferView"])
-        if view.get("buffer", 0) != 0 or "uri" in self.item("buffers", 0):
-            raise ReadError(
-                "not_this_format", "the GLB keeps its geometry outside its own buffer; embed it"
-            )
+        buffer = self._buffer(whole(view.get("buffer", 0)))
         size = width * dtype.itemsize
         step = max(whole(view.get("byteStride", 0)), size)
-        content = self.buffer[whole(view.get("byteOffset", 0)) :][: whole(view["byteLength"])]
+        content = buffer[whole(view.get("byteOffset", 0)) :][: whole(view["byteLength"])]
         start = whole(user.get("byteOffset", 0))
         if (end := start + (rows - 1) * step + size) > len(content):
             raise ReadError(

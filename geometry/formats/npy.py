@@ -32,6 +32,7 @@ from .text import HEAD_BYTES
 
 FACE_PREFIX = "face_"  # of the arrays in an NPZ file that have a row for each face
 _POINTS = ["points", "xyz", "coord", "coords", "coordinates", "vertices", "positions", "pos"]
+_POINTS += ["point_cloud", "pointcloud", "cloud", "pcd", "pc", "pts"]
 _COLORS = ["colors", "colours", "color", "colour", "rgb", "vertex_colors"]
 _NORMALS = ["normals", "normal", "vertex_normals"]
 _FACES = ["faces", "triangles"]

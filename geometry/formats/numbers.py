@@ -20,7 +20,7 @@ _NAN, _QNAN, _IND, _INF, _INFINITY = map(int.from_bytes, b"nan qnan ind inf infi
 
 _strtod: Any = types.ExternalFunction("strtod", types.float64(types.voidptr, types.intp))
 
-_WINDOW = 40  # the most bytes that the quick way looks at
+QUICK_BYTES = 48  # the most bytes that `quick_number` looks at
 _MAX_POWER = 64
 _MAX_DIGITS = 800  # no double needs more than 768 to be rounded
 
@@ -36,6 +36,8 @@ _POWERS = [_power_of_ten(power) for power in range(-_MAX_POWER, _MAX_POWER + 1)]
 _POWER_BITS = np.array([bits for bits, _ in _POWERS], np.uint64)
 _POWER_SCALES = np.array([scale for _, scale in _POWERS])
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
+_SIGNED_POWERS = np.outer(_EXACT_POWERS, [1, -1]).ravel()
+_LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 _HALVES = 0.5 ** np.arange(64)
 _WHOLE_POWERS = 10 ** np.arange(9, dtype=np.uint64)
 
@@ -46,15 +48,45 @@ def is_digit(byte: int) -> bool:
 
 
 @inlined
-def _short_run(word: Any) -> tuple[Any, Any]:
+def short_run(word: Any) -> tuple[Any, Any]:
     """The value and the length of the digits that eight bytes start with. No branch for each."""
     word ^= u64(0x3030303030303030)
     others = (word | (word + u64(0x7676767676767676))) & u64(0x8080808080808080)
     count = np.int64(trailing_zeros(others)) >> 3
     word = word << u64(32 - 4 * count) << u64(32 - 4 * count)  # one shift cannot be by 64
+    return _eight_digits(word), count
+
+
+@inlined
+def _eight_digits(word: Any) -> Any:
     word = (word * u64(10 << 8 | 1) >> u64(8)) & u64(0x00FF00FF00FF00FF)
     word = (word * u64(100 << 16 | 1) >> u64(16)) & u64(0x0000FFFF0000FFFF)
-    return word * u64(10000 << 32 | 1) >> u64(32), count
+    return word * u64(10000 << 32 | 1) >> u64(32)
+
+
+@inlined
+def digits_before(text: Bytes, end: int, count: int) -> tuple[Any, bool]:
+    """The up to eight bytes before `end`, which is 8 or more, as a number; whether they are one."""
+    word = (load8(text, end - 8) ^ u64(0x3030303030303030)) & _LAST_BYTES[u64(count)]
+    others = (word | (word + u64(0x7676767676767676))) & u64(0x8080808080808080)
+    return _eight_digits(word), others == 0
+
+
+@inlined
+def short_number(text: Bytes, at: int, end: int, point: int) -> tuple[Any, bool]:
+    """A word of up to 16 bytes and 8 decimals, whose `end` is known; whether it is such a one."""
+    negative = text[u64(at)] == MINUS
+    digits, at = u64(text[u64(at + negative)]) - u64(ZERO), at + negative + 1
+    if digits > u64(9) or end - at >= 16:
+        return 0.0, False
+    while is_digit(text[u64(at)]):
+        digits, at = digits * u64(10) + u64(text[u64(at)] - ZERO), at + 1
+    decimals = end - at - 1
+    if text[u64(at)] != point or u64(decimals) > u64(8):
+        return np.int64(digits) * _SIGNED_POWERS[u64(negative)], at == end
+    more, fits = digits_before(text, end, decimals)
+    digits = digits * _WHOLE_POWERS[u64(decimals)] + more
+    return np.int64(digits) / _SIGNED_POWERS[u64(2 * decimals + negative)], fits
 
 
 @inlined
@@ -71,7 +103,7 @@ def parse_digits(text: Bytes, at: int) -> tuple[Any, int]:
     """A run of 1 to 18 digits, whatever follows it."""
     value, end = u64(0), at
     if at + 8 <= len(text):
-        value, count = _short_run(load8(text, at))
+        value, count = short_run(load8(text, at))
         if 0 < count < 8:
             return np.int64(value), at + count
         end += count
@@ -89,39 +121,52 @@ def parse_float(text: Bytes, at: int) -> tuple[float, int]:
 @inlined
 def parse_number(text: Bytes, at: int, point: int) -> tuple[float, int]:
     """A number, NaN or infinity, whatever follows it. `point` is its decimal mark."""
-    if at + _WINDOW > len(text):
-        return _parse_any(text, at, point)
+    if at + QUICK_BYTES <= len(text):
+        value, end = quick_number(text, at, point)
+        if end >= 0 and (text[u64(end)] <= SPACE or _ends_plainly(text[u64(end)])):
+            return value, end
+    return _parse_any(text, at, point)
+
+
+@inlined
+def quick_number(text: Bytes, at: int, point: int) -> tuple[Any, int]:
+    """Most numbers. The caller must check that a separator follows, or there is more to it."""
     negative = text[u64(at)] == MINUS
-    start = end = at + negative
-    digits = u64(0)
-    while is_digit(text[u64(end)]) and end < start + 8:  # mostly one or two
+    start = at + negative
+    digits, end = u64(text[u64(start)]) - u64(ZERO), start + 1
+    if digits > u64(9):
+        return 0.0, -1
+    while is_digit(text[u64(end)]) and end < start + 8:  # mostly none or one
         digits = digits * u64(10) + u64(text[u64(end)] - ZERO)
         end += 1
     count, decimals = end - start, 0
     if text[u64(end)] == point:
-        more, decimals = _short_run(load8(text, end + 1))
+        more, decimals = short_run(load8(text, end + 1))
         digits = digits * _WHOLE_POWERS[u64(decimals)] + more
         if decimals == 8:
             count *= digits >= _WHOLE_POWERS[8]  # the zero of 0.5 cannot make `digits` wrap
-            more, second = _short_run(load8(text, end + 9))
+            more, second = short_run(load8(text, end + 9))
             digits = digits * _WHOLE_POWERS[u64(second)] + more
-            more, third = _short_run(load8(text, end + 17) * u64(second == 8))
+            more, third = short_run(load8(text, end + 17) * u64(second == 8))
             digits = digits * _WHOLE_POWERS[u64(third)] + more
             decimals += second + third
         count, end = count + decimals, end + 1 + decimals
-    after, value = text[u64(end)], -1.0
-    if after <= SPACE or _ends_plainly(after):
-        if 0 < count <= 15:
-            value = np.int64(digits) / _EXACT_POWERS[u64(decimals)]  # both exact: one rounding
-        elif 0 < count <= 19:
-            value = _scaled(digits, -decimals)
-    elif after | LOWER_CASE == LETTER_E and 0 < count <= 19:
-        value, end = _finish_float(text, start, end, digits, count, -decimals)
-    if value < 0:
-        return _parse_any(text, at, point)
-    return np.uint64(np.float64(value).view(np.uint64) | u64(negative) << u64(63)).view(
-        np.float64
-    ), end
+    if count <= 15 and text[u64(end)] | LOWER_CASE != LETTER_E:
+        # Both are exact, so there is one rounding. The divisor brings the sign.
+        return np.int64(digits) / _SIGNED_POWERS[u64(2 * decimals + negative)], end
+    if count > 19:
+        return 0.0, -1
+    power = -decimals
+    if text[u64(end)] | LOWER_CASE == LETTER_E:
+        sign = text[u64(end + 1)]
+        end += 1 + ((sign == MINUS) | (sign == PLUS))
+        exponent, size = short_run(load8(text, end))
+        power += np.int64(exponent) * (-1 if sign == MINUS else 1)
+        end += size
+        if size == 0 or abs(power) > _MAX_POWER:
+            return 0.0, -1
+    value = _scaled(digits, power)
+    return value * _SIGNED_POWERS[u64(negative)], end if value >= 0 else -1
 
 
 @inlined
@@ -157,11 +202,11 @@ def _scaled(digits: Any, power: int) -> Any:
     )
 
 
-@outlined
+@inlined
 def _finish_float(
     text: Bytes, start: int, at: int, digits: Any, count: int, power: int
 ) -> tuple[float, int]:
-    """The rest of `parse_number`, once its digits are in `digits`."""
+    """The rest of `_parse_any`, once its digits are in `digits`."""
     if count == 0:
         return _parse_non_finite(text, start)
     if byte_at(text, at) == HASH and byte_at(text, at - 1) == POINT:  # Visual C's 1.#QNAN
@@ -203,7 +248,7 @@ def _parse_non_finite(text: Bytes, at: int) -> tuple[float, int]:
     return np.inf if infinite else np.nan, end
 
 
-@kernel(_nrt=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@kernel(_nrt=True, forceinline=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _round_slowly(text: Bytes, start: int, end: int, power: int) -> float:
     """Ask the C library, spelling the number with no decimal point so that no locale matters."""
     spelled = np.empty(_MAX_DIGITS + 16, np.uint8)

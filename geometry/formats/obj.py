@@ -11,12 +11,13 @@ from ..errors import ReadError
 from ..shape import Shape
 from .columns import own_copies, unit_colors
 from .limits import Limits
+from .lines import close_gaps, line_cuts
 from .obj_parse import Outcome, count_words, join_lines, parse_statements
 from .scan import Bytes, as_array
 from .text import HEAD_BYTES, as_utf8, line_error, row_error, without_end_mark
-from .threads import in_threads, thread_budget
+from .threads import in_threads, part_count
 
-_VERTEX = re.compile(rb"(?i)(?:\A|[\r\n])[ \t]*v[ \t]+(?:[-+]?(?:\.?\d|nan|inf)|\\)")
+_VERTEX = re.compile(rb"(?i)[\r\n][ \t]*v[ \t]+(?:[-+]?(?:\.?\d|nan|inf)|\\)")
 _FIRST_WORD = re.compile(rb"(?:\s++|#[^\r\n]*+)*+(\S*)")
 _FIRST_STATEMENT = re.compile(rb"(?i)(vn|v|f)\s")
 _KEYWORDS = {b"", *b"v vn vt vp f l p o g s mtllib usemtl".split()}
@@ -29,8 +30,6 @@ _EXPECTED = {
 
 
 _ANY_INDEX = np.iinfo(np.int64).max
-_PART_BYTES = 1 << 19  # less is not worth a thread
-_LINE_END = re.compile(rb"[\r\n]")
 
 
 class _Counts(NamedTuple):
@@ -67,7 +66,7 @@ class _Parsed(NamedTuple):
 
 
 def looks_like_obj(head: bytes) -> bool:
-    return _VERTEX.search(head) is not None
+    return (b"v" in head or b"V" in head) and _VERTEX.search(b"\n" + head) is not None
 
 
 def read_obj(data: memoryview, limits: Limits) -> Shape:
@@ -106,11 +105,9 @@ def read_obj(data: memoryview, limits: Limits) -> Shape:
 
 def _count_in_parts(text: Bytes) -> tuple[list[Bytes], list[_Counts]]:
     """A part for each thread. Neighbours share a line end, so that each starts with no word."""
-    wanted = max(min(thread_budget(), len(text) // _PART_BYTES), 1)
-    found = (_LINE_END.search(text.data, len(text) * part // wanted) for part in range(1, wanted))
-    cuts = [0, *sorted({end.start() for end in found if end}), len(text)]
+    cuts = line_cuts(text, 0, part_count(len(text), a_thread=1))  # each notes its own normals
     parts = [text[start : end + 1] for start, end in pairwise(cuts)]
-    counts = [_Counts(*count) for count in in_threads(count_words, parts)]
+    counts = [_Counts(*count) for count in in_threads(count_words, parts, copied=len(text))]
     if first := _FIRST_STATEMENT.match(text.data):
         name = {b"v": "points", b"vn": "normals", b"f": "faces"}[first[1].lower()]
         counts[0] = counts[0]._replace(**{name: getattr(counts[0], name) + 1})
@@ -165,20 +162,16 @@ def _parse_in_parts(parts: list[Bytes], counts: list[_Counts], arrays: _Arrays) 
     foretold = zip(points[1:], normals[1:], (count.faces for count in counts), strict=True)
     if [(r.outcome, r.counts[:3]) for r in results] != [(Outcome.DONE, f) for f in foretold]:
         return None
-    filled = 0
-    for i, result in enumerate(results):
-        count = result.counts[3]
-        if corners[i] != filled:
-            arrays.corners[filled : filled + count] = arrays.corners[corners[i] :][:count]
-        if filled:
-            arrays.ends[faces[i] : faces[i + 1]] += filled
-        filled += count
+    places = close_gaps(arrays.corners, corners, [result.counts[3] for result in results])
+    for i in range(len(parts)):
+        if places[i]:
+            arrays.ends[faces[i] : faces[i + 1]] += places[i]
         if len(chosen[i]):
             so_far = arrays.normal_of_vertex
             agreed = np.where((chosen[i] == 0) | (chosen[i] == so_far), so_far, -1)
             so_far[:] = np.where(so_far == 0, chosen[i], agreed)
     widths = min(r.widths[0] for r in results), max(r.widths[1] for r in results)
-    totals = points[-1], normals[-1], faces[-1], filled
+    totals = points[-1], normals[-1], faces[-1], places[-1]
     return _Parsed(Outcome.DONE, 0, totals, widths, max(r.highest for r in results))
 
 

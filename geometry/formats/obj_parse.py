@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .numbers import MINUS, PLUS, POINT, is_digit, parse_digits, parse_float
+from .plain_rows import number_rows
 from .scan import (
     CR,
     LF,
@@ -24,6 +25,7 @@ from .scan import (
 )
 
 _F, _N, _V, _SLASH, _BACKSLASH, _UNDERSCORE = b"fnv/\\_"
+_AXES = np.arange(3)
 
 
 class Outcome(IntEnum):
@@ -130,13 +132,18 @@ def parse_statements(
     fewest and most numbers on a `v` line; and the highest row that a face names.
     """
     v, vn = before
-    f = filled = face_start = highest = at = 0
+    f = filled = face_start = highest = at = retry = 0
     fewest, most, outcome = 7, 3, Outcome.DONE
     while outcome == Outcome.DONE:
         at = next_row(text, at)
         if at >= len(text):
             break
         first, second = byte_at(text, at) | LOWER_CASE, byte_at(text, at + 1)
+        if first == _V and second == SPACE and v >= retry:
+            so_far, marks = v, (SPACE, POINT)
+            at, v, retry = number_rows(text, at, v, len(points), _V, marks, _AXES, points, points)
+            fewest = 3 if v > so_far else fewest
+            continue
         is_normal = second | LOWER_CASE == _N and ends_word(byte_at(text, at + 2))
         if first == _V and (ends_word(second) or is_normal):
             target, row = (normals, vn) if is_normal else (points, v)

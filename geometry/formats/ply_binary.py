@@ -1,5 +1,6 @@
 """The rows of a binary PLY file."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .columns import NORMALS, RGB, XYZ, find_names, own_copies, stack
 from .limits import Limits
 from .ply_header import Element, Order, Property, Table
 from .scan import Bytes, as_array, lean_kernel
+from .threads import in_ranges
 from .words import copy_bytes, load4, load8, u64
 
 _UNIT_COLORS = np.arange(256, dtype=np.float32) / 255
@@ -57,9 +59,10 @@ class BinaryRows:
         if not usual or p.dtype.kind == "f" or self.start + count * step > len(self.data):
             return None
         corners = np.empty(3 * count, np.int64)
-        first = self.start + self.places[p]
-        highest = _read_triangles(as_array(self.data), first, step, corners, self.offsets[0])
-        if not 0 <= highest < 2**31:
+        data, at, offsets = as_array(self.data), self.start + self.places[p], self.offsets[0]
+        offsets[-1] = len(corners)
+        found = in_ranges(partial(_read_triangles, data, at, step, corners, offsets), count, step)
+        if min(found) < 0 or (highest := max(found)) >= 2**31:
             return None
         self.end = self.start + count * step
         return corners, highest
@@ -86,9 +89,14 @@ class BinaryRows:
             return None
         count, normal_size, color_size = self.element.count, layout[1][1], layout[2][1]
         points, colors = np.empty((count, 3)), np.empty((count * color_size, 3), np.float32)
-        normals = np.empty(3 * count * normal_size, np.uint8)
-        rows = as_array(self.data[self.start : self.end])
-        _read_vertices(rows, self.bare_size, layout, points.ravel(), normals, colors.ravel())
+        normals = np.empty((count, 3 * normal_size), np.uint8)
+        rows, step = as_array(self.data[self.start : self.end]), self.bare_size
+
+        def fill(first: int, stop: int) -> None:
+            parts = (array[first:stop].ravel() for array in (points, normals, colors))
+            _read_vertices(rows[first * step :], step, layout, *parts)
+
+        in_ranges(fill, count, step)
         fields = {
             name: self._view(p, self.start + self.places[p], count, self.bare_size)
             for name, p in self._scalars.items()
@@ -97,7 +105,7 @@ class BinaryRows:
         return Shape(
             points,
             colors if color_size else None,
-            normals.view(f"<f{normal_size}").reshape(-1, 3) if normal_size else None,
+            normals.view(f"<f{normal_size}") if normal_size else None,
             own_copies(fields) if fields else {},
         )
 
@@ -200,18 +208,24 @@ def _read_vertices(
 
 @lean_kernel
 def _read_triangles(
-    data: Bytes, at: int, step: int, corners: NDArray[np.int64], offsets: NDArray[np.int64]
+    data: Bytes,
+    at: int,
+    step: int,
+    corners: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    first: int,
+    stop: int,
 ) -> int:
-    """Fill the arrays and return the highest corner, or -1 at a face that is no triangle."""
+    """Fill rows of the arrays and return their highest corner, or -1 if one is no triangle."""
     highest: Any = 0
-    for row in range(len(offsets) - 1):
+    at += first * step
+    for row in range(first, stop):
         if data[u64(at)] != 3:
             return -1
         a, b, c = load4(data, at + 1), load4(data, at + 5), load4(data, at + 9)
         corners[u64(3 * row)], corners[u64(3 * row + 1)], corners[u64(3 * row + 2)] = a, b, c
-        offsets[row], at = 3 * row, at + step
+        offsets[u64(row)], at = 3 * row, at + step
         highest = max(highest, np.int64(max(a, b, c)))
-    offsets[-1] = len(corners)
     return highest
 
 

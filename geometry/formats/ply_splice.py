@@ -1,18 +1,32 @@
 """Copies the rows of a PLY file with more values on each. What was there is never re-encoded."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from ..arrays import kernel_input
-from .scan import LF, Bytes, as_array, byte_at, ends_row, inlined, lean_kernel, next_row
-from .words import copy_bytes, load8, store4, store8, trailing_zeros, u64
+from .lines import Part, close_gaps, counted_parts
+from .numbers import POINT
+from .ply_bare import ROW_BYTES
+from .scan import CR, HASH, LF, Bytes, as_array, byte_at, ends_row, inlined, lean_kernel, next_row
+from .spelling import spell, spelled_size
+from .threads import in_ranges, in_threads, part_count
+from .words import (
+    WIDE,
+    bits_where,
+    copy_bytes,
+    first_bit,
+    prefetch,
+    store4,
+    store8,
+    store_point,
+    u64,
+)
 
-_COMMA = ord(",")
-_MAX_NUMBER_BYTES = 18  # of a float32 in JSON
-_BLOCK_ROWS = 1 << 15
+_ROWS_AHEAD = 128
+_NO_BOUNDS = kernel_input(np.empty(0), np.int64)
 
 
 def widen_binary_rows(
@@ -26,62 +40,81 @@ def widen_binary_rows(
 
 
 def label_binary_rows(
-    rows: memoryview,
+    rows: memoryview | NDArray[np.float64],
     bounds: NDArray[np.int64] | None,
     endings: NDArray[Any],
     choices: NDArray[np.integer],
     numbers: NDArray[Any],
     out: Bytes,
-) -> None:
-    """Fill `out` with the rows, each followed by `endings[choices[i]]` and `numbers[i]`.
+) -> int:
+    """Put the rows into `out`, each with `endings[choices[i]]` and `numbers[i]`; return their size.
 
     An ending has at most 8 bytes, and a number 4. `bounds` is None for rows of one size.
+    Rows that are given as points are written as three floats.
     """
-    words = endings.view(f"V{endings.itemsize}").astype("V8").view("<u8")
-    _label_binary(
-        as_array(rows),
-        kernel_input(np.empty(0) if bounds is None else bounds - bounds[0], np.int64),
-        kernel_input(words, np.uint64),
-        endings.itemsize,
-        kernel_input(choices, np.int32),
-        kernel_input(np.ascontiguousarray(numbers).view("<u4"), np.uint32),
-        out,
-    )
+    words = kernel_input(endings.view(f"V{endings.itemsize}").astype("V8").view("<u8"), np.uint64)
+    picks = kernel_input(choices, np.int32)
+    bits = kernel_input(np.ascontiguousarray(numbers).view("<u4"), np.uint32)
+    size = len(rows) if isinstance(rows, memoryview) else ROW_BYTES * len(rows)
+    starts = _NO_BOUNDS if bounds is None else kernel_input(bounds - bounds[0], np.int64)
+    step, added = size // len(picks), endings.itemsize + 4
+
+    def label(first: int, stop: int) -> None:
+        at, end = (step * first, step * stop) if bounds is None else starts[[first, stop]]
+        tails = words, endings.itemsize, picks[first:stop], bits[first:stop]
+        room = out[at + added * first : end + added * stop]
+        if isinstance(rows, memoryview):
+            _label_binary(as_array(rows[at:end]), starts[first : stop + 1], *tails, room)
+        else:
+            _label_points(kernel_input(rows[first:stop], np.float64), *tails, room)
+
+    in_ranges(label, len(picks), step + added)
+    return size + added * len(picks)
 
 
-def text_room(phrases: list[str]) -> int:
-    """The most bytes that `label_text_rows` adds to a row."""
-    return max(map(len, phrases)) + 2 + _MAX_NUMBER_BYTES
+class TextRows:
+    """An element's rows, without the comments and empty lines that strict readers refuse.
 
-
-def label_text_rows(
-    text: memoryview,
-    phrases: list[str],
-    choices: NDArray[np.integer],
-    numbers: NDArray[np.floating],
-    out: Bytes,
-) -> int:
-    """Put the rows into `out`, and return their size. Strict readers want no comment or empty line.
-
-    Row i ends with `phrases[choices[i]]` and `numbers[i]`, if there are that many choices.
+    Row i ends with `phrases[choices[i]]` and `numbers[i]`, if there are any choices.
     """
-    spaced = [f" {phrase} ".encode() for phrase in phrases]
-    table = as_array(b"".join([*spaced, bytes(16)]))
-    ends = np.cumsum([len(phrase) for phrase in spaced])
-    spans = np.stack([np.r_[0, ends[:-1]], np.diff(ends, prepend=0)], axis=1)
-    at = size = 0
-    for first in range(0, max(len(choices), 1), _BLOCK_ROWS):
-        block = slice(first, first + _BLOCK_ROWS)
-        values = np.ascontiguousarray(numbers[block], np.float32)
-        # JSON has the shortest text that reads back as the same float32.
-        spelled = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-        if not np.isfinite(values).all():
-            spelled = spelled.replace(b"null", b"nan")
-        picks = kernel_input(choices[block], np.int32)
-        at, size = _label_text(
-            as_array(text), at, table, spans, picks, as_array(spelled), out, size
-        )
-    return size
+
+    def __init__(
+        self,
+        text: memoryview,
+        phrases: list[str],
+        choices: NDArray[np.integer],
+        numbers: NDArray[np.floating],
+    ) -> None:
+        self._text = as_array(text)
+        spaced = [f" {phrase} ".encode() for phrase in phrases]
+        width = max(map(len, spaced)) + 16
+        self._phrases = as_array(b"".join(phrase.ljust(width) for phrase in spaced))
+        self._sizes = np.array([len(phrase) for phrase in spaced])
+        self._choices = kernel_input(choices, np.int32)
+        self._numbers = kernel_input(numbers, np.float32)
+        if (wanted := part_count(len(text))) > 1:
+            self._parts = counted_parts(self._text, 0, wanted)
+        else:  # The line ends are among its bytes, all but the last.
+            self._parts = [Part(0, len(text), 0, len(choices), 0, 0, len(text) + 1 - len(choices))]
+        self._starts = [
+            0,
+            *accumulate(in_threads(self._room, self._parts, copied=8 * len(choices))),
+        ]
+        self.room = self._starts[-1]  # exact, in parts, unless there is something to leave out
+
+    def _room(self, part: Part) -> int:
+        added = _added_bytes(self._sizes, self._choices[part.span], self._numbers[part.span])
+        return part.line_bytes + part.rows + added
+
+    def write(self, out: Bytes) -> int:
+        """Put them into `out`, and return their size."""
+
+        def label(i: int) -> int:
+            part, room = self._parts[i], out[self._starts[i] : self._starts[i + 1]]
+            tails = self._phrases, self._sizes, self._choices[part.span], self._numbers[part.span]
+            return _label_text(self._text[part.start : part.end], *tails, room)
+
+        return close_gaps(out, self._starts, in_threads(label, range(len(self._parts))))[-1]
 
 
 @lean_kernel
@@ -108,67 +141,85 @@ def _label_binary(
 ) -> None:
     at, size, step = 0, 0, len(data) // len(choices)
     for row in range(len(choices)):
-        count = bounds[row + 1] - at if len(bounds) else step
+        count = bounds[row + 1] - bounds[row] if len(bounds) else step
         size = copy_bytes(data, at, count, out, size)
         store8(out, size, endings[choices[row]])
         store4(out, size + ending_size, numbers[row])
         at, size = at + count, size + ending_size + 4
 
 
-@inlined
-def _first_below(word: Any, limit: int) -> Any:
-    """The place of the word's first byte under `limit`, or 8."""
-    below = (word - u64(0x0101010101010101) * u64(limit)) & ~word & u64(0x8080808080808080)
-    return np.int64(trailing_zeros(below)) >> 3
+@lean_kernel
+def _label_points(
+    points: NDArray[np.float64],
+    endings: NDArray[np.uint64],
+    ending_size: int,
+    choices: NDArray[np.int32],
+    numbers: NDArray[np.uint32],
+    out: Bytes,
+) -> None:
+    size = 0
+    for row in range(len(choices)):
+        prefetch(points, 3 * (row + _ROWS_AHEAD))  # memory is all that this loop waits for
+        prefetch(out, size + 24 * _ROWS_AHEAD)
+        ending, number = endings[choices[u64(row)]], numbers[u64(row)]
+        store_point(points, row, out, size)
+        store8(out, size + ROW_BYTES, ending)
+        store4(out, size + ROW_BYTES + ending_size, number)
+        size += ROW_BYTES + ending_size + 4
+
+
+@lean_kernel
+def _added_bytes(
+    sizes: NDArray[np.int64], choices: NDArray[np.int32], numbers: NDArray[np.float32]
+) -> int:
+    total: Any = 0
+    for row in range(len(choices)):
+        total += sizes[choices[row]]
+    for row in range(len(numbers)):
+        total += spelled_size(numbers[row])
+    return total
 
 
 @inlined
 def _row_end(text: Bytes, at: int) -> int:
-    while True:
-        if at + 8 <= len(text):  # leaps over all but `#` and control characters
-            word = load8(text, at)
-            plain = min(_first_below(word, 14), _first_below(word ^ u64(0x2323232323232323), 1))
-            at += plain
-            if plain == 8:
-                continue
-        if ends_row(byte_at(text, at)):
-            return at
-        at += 1
+    end = at
+    while end + WIDE <= len(text):
+        ends = bits_where(text, end, LF, CR) | bits_where(text, end, HASH, HASH)
+        if ends:
+            end += first_bit(ends)
+            break
+        end += WIDE
+    # The `#` of Visual C's 1.#QNAN starts no comment.
+    while not ends_row(byte_at(text, end)) or _in_number(text, end):
+        end += 1
+    return end
 
 
 @inlined
-def _number_end(numbers: Bytes, at: int) -> int:
-    while at + 8 <= len(numbers):
-        digits = _first_below(load8(numbers, at) ^ u64(0x2C2C2C2C2C2C2C2C), 1)
-        if digits < 8:
-            return at + digits
-        at += 8
-    while at < len(numbers) - 1 and numbers[at] != _COMMA:
-        at += 1
-    return min(at, len(numbers) - 1)
+def _in_number(text: Bytes, at: int) -> bool:
+    return byte_at(text, at) == HASH and byte_at(text, max(at - 1, 0)) == POINT
 
 
 @lean_kernel
 def _label_text(
     text: Bytes,
-    at: int,
     phrases: Bytes,
-    spans: NDArray[np.int64],
+    sizes: NDArray[np.int64],
     choices: NDArray[np.int32],
-    numbers: Bytes,
+    numbers: NDArray[np.float32],
     out: Bytes,
-    size: int,
-) -> tuple[int, int]:
-    """Copy a row for each choice, or with none, every row. `numbers` is a JSON array."""
-    row, number = 0, 1
-    at = next_row(text, at)
-    while at < len(text) and (row < len(choices) or len(choices) == 0):
+) -> int:
+    """Copy every row, with its ending if it has one. `phrases` are padded to one width."""
+    row, size, width = 0, 0, len(phrases) // len(sizes)
+    at = next_row(text, 0)
+    while at < len(text):
         end = _row_end(text, at)
         size = copy_bytes(text, at, end - at, out, size)
-        if len(choices):
-            size = copy_bytes(phrases, spans[choices[row], 0], spans[choices[row], 1], out, size)
-            after = _number_end(numbers, number)
-            size, number = copy_bytes(numbers, number, after - number, out, size), after + 1
+        if row < len(choices):
+            choice = choices[u64(row)]
+            choice = choice + len(sizes) if choice < 0 else choice
+            size = copy_bytes(phrases, choice * width, sizes[u64(choice)], out, size)
+            size = spell(numbers[u64(row)], out, size)
         out[u64(size)] = LF
         size, row, at = size + 1, row + 1, next_row(text, end)
-    return at, size
+    return size

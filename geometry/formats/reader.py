@@ -1,7 +1,8 @@
 """Finds a file's format and hands it to that format's reader."""
 
 from dataclasses import replace
-from os import PathLike, fspath
+from io import FileIO
+from os import PathLike, fspath, fstat
 
 import numpy as np
 
@@ -20,10 +21,13 @@ from .obj import looks_like_obj, read_obj
 from .off import looks_like_off, read_off
 from .pcd import looks_like_pcd, read_pcd
 from .ply import read_ply
+from .ply_bare import read_bare_cloud
 from .ply_header import looks_like_ply
 from .stl import is_binary_stl, looks_like_stl, read_stl
 from .text import HEAD_BYTES, as_utf8, is_text
-from .unpack import Source, unpack
+from .unpack import unpack, unpack_file
+
+Source = str | PathLike[str] | bytes | bytearray | memoryview
 
 _READERS = {
     "ply": read_ply,
@@ -36,7 +40,7 @@ _READERS = {
 }
 # These also take the names of the columns.
 _TABLE_READERS = {"text": read_delimited, "npy": read_npy, "npz": read_npz, "bin": read_bin}
-_TEXT_SUFFIXES = ("xyz", "txt", "csv", "pts", "tsv", "asc", "xyzn", "xyzrgb")
+_TEXT_SUFFIXES = ("xyz", "txt", "csv", "pts", "tsv", "asc", "xyzn", "xyzrgb", "xyzi")
 # The reader for each file suffix, and for each value of `format`.
 FORMATS = (
     {name: name for name in (*_READERS, *_TABLE_READERS)}
@@ -84,11 +88,17 @@ def read(
     if format and format.lower().lstrip(".").removesuffix(".gz") not in FORMATS:
         raise InputError("bad_parameter", f"format is {format!r}; expected {', '.join(FORMATS)}")
     names = None if columns in (None, "") else given_names(columns)
-    if name is None and isinstance(source, str | PathLike):
-        name = fspath(source)
-    hint = FORMATS.get((format or name or "").lower().removesuffix(".gz").rpartition(".")[2])
     try:
-        data = unpack(source, limits)
+        if isinstance(source, str | PathLike):
+            name = fspath(source) if name is None else name
+            with FileIO(fspath(source)) as file:
+                limits.check(size=(size := fstat(file.fileno()).st_size))
+                if bare := read_bare_cloud(file.fileno(), size, limits):
+                    return bare
+                data = unpack_file(file, size, limits)
+        else:
+            data = unpack(source, limits)
+        hint = FORMATS.get((format or name or "").lower().removesuffix(".gz").rpartition(".")[2])
         chosen = _choose_format(data, hint, has_columns=names is not None)
         with np.errstate(all="ignore"):  # NaN and infinity are values like any other
             if chosen in _READERS:

@@ -14,8 +14,9 @@ LOWER_CASE = 0x20  # the bit that makes a letter lower case
 # For kernels that allocate nothing. Counting references to the text would cost more than parsing.
 lean_kernel = kernel(_nrt=False)
 inlined = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-# For a rare path, which would only bloat the loop that calls it.
-outlined = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# For a rare path or a loop of its own, which would only bloat the loop that calls it. Unless it
+# is stated, Numba takes `forceinline` from the first caller.
+outlined = kernel(_nrt=False, forceinline=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def as_array(data: bytes | memoryview) -> Bytes:
@@ -26,6 +27,11 @@ def as_array(data: bytes | memoryview) -> Bytes:
 @inlined
 def byte_at(text: Bytes, at: int) -> int:
     return text[np.uint64(at)] if at < len(text) else LF  # unsigned: no test for negative indices
+
+
+@inlined
+def ends_line(byte: int) -> bool:
+    return (byte == LF) | (byte == CR)
 
 
 @inlined

@@ -4,36 +4,44 @@ import gzip
 import io
 import os
 import zlib
-from os import PathLike
+from functools import partial
 
 import numpy as np
 
 from ..errors import ReadError
 from .limits import Limits
+from .threads import in_ranges
 
-Source = str | PathLike[str] | bytes | bytearray | memoryview
 
-
-def unpack(source: Source, limits: Limits) -> memoryview:
+def unpack(source: bytes | bytearray | memoryview, limits: Limits) -> memoryview:
     """The file's content. A mutable buffer is copied, because a Shape keeps what it came from."""
-    if not isinstance(source, str | PathLike):
-        limits.check(size=memoryview(source).nbytes)
-        data = memoryview(bytes(source))
-    else:
-        with open(source, "rb") as file:  # noqa: PTH123 - pathlib costs as much as a small file
-            data = _content(file, limits)
-    return _gunzip(data, limits) if data[:3] == b"\x1f\x8b\x08" else data
+    limits.check(size=memoryview(source).nbytes)
+    return _unzipped(memoryview(bytes(source)), limits)
 
 
-def _content(file: io.BufferedReader, limits: Limits) -> memoryview:
-    if size := os.fstat(file.fileno()).st_size:
-        limits.check(size=size)
+def unpack_file(file: io.FileIO, size: int, limits: Limits) -> memoryview:
+    """The content of an open file that says it has `size` bytes, or none if it is a pipe."""
+    if size and hasattr(os, "preadv"):
         data = np.empty(size, np.uint8).data  # huge pages: several times faster than `bytes`
-        return data[: file.readinto(data)]
-    content = io.BytesIO()  # a pipe, which has no size
+        ends = in_ranges(partial(_fill, file.fileno(), data), size, 1)
+        return _unzipped(data[: min(ends)], limits)
+    content = io.BytesIO()
     while content.write(file.read(1 << 20)):
         limits.check(size=content.tell())
-    return content.getbuffer()
+    return _unzipped(content.getbuffer(), limits)
+
+
+def _fill(descriptor: int, data: memoryview, at: int, stop: int) -> int:
+    """Read a part of the file into its place. Return where the file ends, as far as that shows."""
+    while at < stop:
+        if not (count := os.preadv(descriptor, [data[at:stop]], at)):
+            return at
+        at += count
+    return len(data)
+
+
+def _unzipped(data: memoryview, limits: Limits) -> memoryview:
+    return _gunzip(data, limits) if data[:3] == b"\x1f\x8b\x08" else data
 
 
 def _gunzip(data: memoryview, limits: Limits) -> memoryview:

@@ -1,6 +1,7 @@
 """Compiles the kernels and imports the libraries of every format ahead of the first file."""
 
 import struct
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from .labels import Labels
 from .las_units import warm_up_units
 from .las_writer import write_las
 from .npz_writer import write_npz
+from .ply_bare import BareCloud, warm_up_bare
 from .ply_writer import write_ply
 from .reader import read
 
@@ -19,6 +21,7 @@ _TEXT_PLY = (
     b"ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty float y\n"
     b"property float z\nelement other 1\nproperty int value\nend_header\n0 0 0\n0\n"
 )
+_BARE_HEAD = _TEXT_PLY.replace(b"ascii", b"binary_little_endian").partition(b"element other")[0]
 _TEXT_STL = b"solid\nfacet\n" + b"vertex 0 0 0\n" * 3 + b"endfacet\nendsolid\n"
 _PACKED_PCD = (
     b"FIELDS x y z\nPOINTS 1\nDATA binary_compressed\n"
@@ -40,6 +43,9 @@ def warm_up() -> None:
         shape = read(data)
         read(write_ply(shape, _one_label(shape)))
     cloud = Shape(np.zeros((1, 3)))
+    bare = BareCloud(_BARE_HEAD + b"end_header\n", cloud.points)
+    write_ply(replace(cloud, source=bare), _one_label(cloud))
+    warm_up_bare()
     read(write_npz(cloud, _one_label(cloud)))
     read(write_las(cloud, _one_label(cloud), compressed=True))
     warm_up_units()

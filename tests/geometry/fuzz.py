@@ -19,7 +19,7 @@ import pyproj
 import pytest
 
 from pointserve.geometry import InputError, ReadError, read
-from pointserve.geometry.formats import obj, write_las, write_npz, write_ply
+from pointserve.geometry.formats import obj, threads, write_las, write_npz, write_ply
 from pointserve.geometry.formats.scan import as_array
 from pointserve.geometry.triangles import triangulate
 from tests.geometry import CASES, ENCODINGS, make_ply, random_mesh, some_labels
@@ -53,7 +53,16 @@ def files():
     primitive = {"attributes": {"POSITION": 0, "NORMAL": 0, "COLOR_0": 0}, "indices": 1, "mode": 5}
     instances = {"EXT_mesh_gpu_instancing": {"attributes": {"SCALE": 0}}}
     nodes = [{"children": [1], "rotation": [0, 0, 0, 1]}, {"mesh": 0, "extensions": instances}]
+    rows = (table[:, :3].astype(float).round(5) * [1, 100, 1]).tolist() * 4
+    cloud = {
+        f"float64 {axis}": column for axis, column in zip("xyz", np.transpose(rows), strict=True)
+    }
+    strip = {"list uint8 int32 vertex_indices": [[0, 11, 22], [3, 4, 15, 16]] * 16}
     return {
+        # Long enough for the kernels of plain rows, and to be cut into parts.
+        "long.ply": make_ply("ascii", {"vertex": cloud, "face": strip}),
+        "long.obj": "".join("v {} {} {}\n".format(*row) for row in rows).encode(),
+        "long.csv": "".join("{},{}, {},7\r\n".format(*row) for row in rows).encode(),
         **{f"{encoding}.ply": make_ply(encoding, random_mesh(3)) for encoding in ENCODINGS},
         "usual.ply": make_ply("binary_little_endian", {"vertex": vertex, "face": faces}),
         "strips.ply": make_ply("binary_little_endian", {"vertex": vertex, "tristrips": strips}),
@@ -139,7 +148,7 @@ def main(rounds, seed=0, *names):
     warnings.simplefilter("error", RuntimeWarning)
     with pytest.raises(IndexError):  # or else the checks are off
         obj.join_lines(as_array(b"\\"), np.empty(0, np.uint8))
-    obj._PART_BYTES, obj.thread_budget = 32, lambda: 3
+    threads._GRAIN_BYTES, threads._COPY_GRAINS, threads.thread_budget = 160, 1, lambda: 3
     failures = {}
     for name, data in files().items():
         if names and name not in names:

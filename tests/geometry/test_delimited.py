@@ -51,6 +51,15 @@ SAVED = {
     "lines as cells, padded": each_line(SPACED, "{},"),
     "comments": "# a\n" + SPACED.replace("\n", " # 1 2 3\n// 4 5 6\n#####\n"),
     "joined files": "x,y,z\n" + ROWS.replace("\n", "\nx,y,z\n", 1),
+    "count with a remark": "x,y,z,note\n3,,,points\n" + each_line(ROWS, "{},{},{},ok"),
+    "count with a remark, no header": "3,,,(scan 1)\n" + each_line(ROWS, "{},{},{},7"),
+    "count with decimals": "X;Y;Z\n3,000;;\n" + GERMAN,
+    "count and lines as cells": '"3"\n' + each_line(SPACED, '"{}"'),
+    "year as a title": "2024 north wing\n" + SPACED,
+    "R without names": '"V1","V2","V3"\n' + ROWS,
+    "rostopic": "%time,field.pose.position.x,field.pose.position.y,field.pose.position.z\n"
+    + each_line(ROWS, "5,{},{},{}"),
+    "German surveyor": "Nr.;Hochwert;Rechtswert;Höhe\n" + each_line(ROWS, "7;{1};{0};{2}"),
     "two scans": "1\n" + SPACED.replace("\n", "\n2\n", 1),
     "lines in a cell": "x,y,z,remark\n" + each_line(ROWS, '{},{},{},"a\n1,2,3"'),
 }
@@ -87,6 +96,9 @@ def test_saved(how):
         ("x y z\n1 1.5 2.5 3.5\n2 4.5 5.5 6.5\n", "no_xyz", "point numbers"),
         ("x,y,intensity\n" + ROWS, "no_xyz", "line 1:"),
         ("time,heat,pressure\n" + ROWS, "no_xyz", "line 1:"),
+        ("Time (s),a.b,c,d\n" + each_line(ROWS, "0.5,{},{},{}"), "no_xyz", "line 1:"),
+        ("# t,a,b,c\n" + each_line(ROWS, "0.5,{},{},{}"), "no_xyz", "line 1:"),
+        ("x,y,z,note\n9,,,points\n" + each_line(ROWS, "{},{},{},ok"), "truncated", "line 2:"),
         ("1,2\n3,4\n", "no_xyz", "line 2:"),
         ("x,y,z\n", "no_points", "no rows"),
         ("Dear reader\n", "not_this_format", "line 1:"),
@@ -112,6 +124,18 @@ def test_other_columns_are_kept():
         "GPS time": [0.5, 0.25],
     }
     assert fields["intensity"].dtype.kind == "i"
+
+
+@pytest.mark.parametrize("row", ['0.5,1,2,"2,914"', "0,5;1;2;2.914", "0,5;1;2;2\u00a0914"])
+def test_thousands_in_whole_numbers(row):
+    shape = read(f"x;y;z;intensity\n{row}\n{row}\n".encode())
+    assert (shape.points[0, 0], shape.fields["intensity"].tolist()) == (0.5, [2914] * 2)
+
+
+def test_nanoseconds_keep_every_digit():
+    times = [1700000000123456789, 1700000000123456791]
+    shape = read(("t,x,y,z\n" + "".join(f"{time},1,2,3\n" for time in times)).encode())
+    assert shape.fields["t"].tolist() == times
 
 
 def test_thousands_that_first_come_late():

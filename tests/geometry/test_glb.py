@@ -1,6 +1,7 @@
 """GLB: placement, kinds of primitive and accessor, and what is refused."""
 
 import io
+from base64 import b64encode
 
 import numpy as np
 import pytest
@@ -120,3 +121,15 @@ def test_only_the_default_scene():
 def test_refused(change, cause, words):
     error = refusal(one_mesh(SQUARE[:3], np.uint8([0, 1, 2]), indices=1, change=change))
     assert (error.cause, words in str(error)) == (cause, True), error
+
+
+def test_buffer_in_the_json():
+    """As Open3D writes its GLB files."""
+
+    def embed(gltf, content):
+        gltf["buffers"][0]["uri"] = "data:application/octet-stream;base64," + content
+
+    other = np.float32(SQUARE[:3]) + 5
+    data = one_mesh(SQUARE[:3], change=lambda gltf: embed(gltf, b64encode(other).decode()))
+    np.testing.assert_array_equal(read(data).points, other)
+    assert refusal(one_mesh(change=lambda gltf: embed(gltf, "?"))).cause == "bad_row"

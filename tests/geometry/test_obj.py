@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pointserve.geometry import ReadError
-from pointserve.geometry.formats import obj, read
+from pointserve.geometry.formats import read
 from tests.geometry import polygons, refusal
 
 POINTS = b"v 0 0 0\nv 1 0 0\nv 0 1 0\n"
@@ -105,7 +105,7 @@ def test_no_vertices():
 
 @pytest.mark.parametrize("remark", ["", "# a v and an f\n", "f 1 2 x\n", "f 1 2 999\n"])
 @pytest.mark.parametrize("seed", range(4))
-def test_parts_in_threads_agree_with_one(monkeypatch, remark, seed):
+def test_parts_in_threads_agree_with_one(in_parts, remark, seed):
     random, lines = np.random.default_rng(seed), []
     for block in range(1, 30):
         lines += [f"v {x} {y} {z}\n" for x, y, z in random.normal(size=(4, 3))]
@@ -116,13 +116,12 @@ def test_parts_in_threads_agree_with_one(monkeypatch, remark, seed):
     lines.insert(100, remark)
 
     def outcome(threads):
-        monkeypatch.setattr(obj, "thread_budget", lambda: threads)
+        in_parts(threads)
         try:
             shape = read("".join(lines).encode())
         except ReadError as error:
             return str(error)
         return shape.points, shape.normals, polygons(shape)
 
-    monkeypatch.setattr(obj, "_PART_BYTES", 64)
     for threads in (2, 7):
         np.testing.assert_equal(outcome(threads), outcome(1))

@@ -51,7 +51,7 @@ def test_output_is_the_same_file_with_more_properties(encoding, on, element, see
         ("float32 confidence", "float confidence"),
     ):
         expected = expected.replace(sized.encode(), plain.encode())
-    assert written == expected
+    assert written == expected.replace(b" 0.25\n", b" 0.250000000\n")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,15 @@ from .shape import Shape
 
 Rows = NDArray[np.int64] | slice
 
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, and follow no pattern in a file's rows.
+
+
+def probe_rows(count: int, most: int = 4096) -> NDArray[np.int64]:
+    """At most that many rows, which stand for all."""
+    if count <= most:
+        return np.arange(count)
+    return (np.arange(most) * _GOLDEN % 1 * count).astype(np.int64)
+
 
 def finite_rows(points: NDArray[np.float64]) -> Rows:
     """An index to the rows without NaN or infinity; a slice, which copies nothing, for all."""

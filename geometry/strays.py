@@ -10,6 +10,7 @@ from ..ops import knn
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
+from .rows import probe_rows
 
 _PROBES = 2048  # points that stand for the cloud
 _TRIMMED = 0.02  # of them, at each end of each axis, to give the box of its bulk
@@ -17,7 +18,6 @@ _MARGIN = 0.1  # of the box's longest half side; points this near to it cannot d
 _COMPANY = 4  # A point is stray if it has not this many probes within reach,
 _REACH, _SPACINGS = 0.3, 4  # which is the larger of this many half sides and usual spacings.
 _SPACING_PROBES = 32
-_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, and follow no pattern in a file's rows.
 
 
 @kernel()
@@ -33,9 +33,7 @@ def stray_rows(points: NDArray[np.float64]) -> NDArray[np.int64]:
     """The rows of finite points that lie both outside the cloud's bulk and far from all others."""
     if len(points) <= _SPACING_PROBES:
         return np.empty(0, np.int64)
-    probes = points
-    if len(points) > _PROBES:
-        probes = points[(np.arange(_PROBES) * _GOLDEN % 1 * len(points)).astype(np.int64)]
+    probes = points[probe_rows(len(points), _PROBES)]
     trimmed = int(_TRIMMED * len(probes))
     low, high = np.sort(probes.T, axis=1)[:, [trimmed, -1 - trimmed]].T
     size = float((high / 2 - low / 2).max())

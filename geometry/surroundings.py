@@ -22,7 +22,8 @@ _FIT_COLUMNS = 11
 _SURFACE_COLUMNS, _RELIEF_COLUMNS = FEATURE_WIDTHS["surface"], FEATURE_WIDTHS["relief"]
 _LEVELS, _FINEST = 6, 0.5  # The relief's cells double from this width.
 _TOP_LEVELS = 4  # The finest levels also say how far the highest point is above.
-_STRAY_RANK, _STRAY_REACH, _STRAY_SPACINGS = 3, 2.5, 4.0
+# A point is stray if the neighbour of a rank is past that reach, and several times as far as usual.
+_STRAY_REACHES, _STRAY_SPACINGS = {3: 2.5, _MANY - 1: 10.0}, 4.0
 _FINE = 25.0  # Heights are told apart down to about the inverse of this.
 
 
@@ -207,8 +208,10 @@ def surroundings(points: Floats) -> dict[str, Floats]:
         for found in (near, distances):
             found[:, len(points) :] = found[:, len(points) - 1, None]
     # One echo from under the ground would otherwise be the ground for all around it.
-    gaps = distances[:, _STRAY_RANK]
-    is_stray = gaps > max(_STRAY_REACH, _STRAY_SPACINGS * float(np.median(gaps)))
+    is_stray = np.zeros(len(points), bool)
+    for rank, reach in _STRAY_REACHES.items():
+        gaps = distances[:, rank]
+        is_stray |= gaps > max(reach, _STRAY_SPACINGS * float(np.median(gaps)))
     given = kernel_input(points, np.float32)
     columns, lines = (int(points[:, axis].max() / _FINEST) for axis in range(2))
     return {

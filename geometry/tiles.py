@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .carry import average_labels, best_labels
 from .features import FileFeatures
-from .rows import left_out, usable_rows
+from .rows import left_out, probe_rows, usable_rows
 from .samples import Hints, Labels, On, Prepared, Sample
 from .scale import check_count, check_scatter, check_tile_spacing
 from .scenes import scene_axes
@@ -16,7 +16,7 @@ from .shape import Shape
 from .specs import ScenePreparation
 from .surface import polygons
 from .surroundings import surroundings
-from .tiling import Tiling, bulk_start, probe_rows
+from .tiling import Tiling, bulk_start
 from .voxels import Voxels
 
 _REACH = 2**14  # Voxels above or below a tile's floor. What is farther is seen at this distance.

@@ -7,22 +7,14 @@ from numpy.typing import NDArray
 
 from ..ops.jit import kernel
 from .arrays import kernel_input
+from .rows import probe_rows
 from .voxels import number_keys
 
 Rows = NDArray[np.int32]
 
-_PROBES = 4096
 _TRIMMED = 0.01
-_GOLDEN = (5**0.5 - 1) / 2
 _FARTHEST = 2**30  # Tiles from the origin. Points beyond share the last one.
 _AROUND = np.array([(x << 32) + y for x in (-1, 0, 1) for y in (-1, 0, 1)])
-
-
-def probe_rows(count: int) -> NDArray[np.int64]:
-    """Rows that stand for all, in no pattern that a scanner's order could share."""
-    if count <= _PROBES:
-        return np.arange(count)
-    return (np.arange(_PROBES) * _GOLDEN % 1 * count).astype(np.int64)
 
 
 def bulk_start(values: NDArray[np.float64], reach: float) -> float:

@@ -79,6 +79,8 @@ class Manifest(Record):
             raise ValueError("the network tritrans and the frame mesh need each other")
         if self.network.needs_cells and isinstance(spec, ObjectPreparation) and not spec.voxel_size:
             raise ValueError("this network reads voxels, so its preprocessing needs a voxel_size")
+        if self.task == "classification" and getattr(spec, "tile_size", None):
+            raise ValueError("a classifier sees the whole shape, so it cannot have a tile_size")
         return self
 
     def build_network(self) -> Network:

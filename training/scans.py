@@ -12,11 +12,11 @@ from ..geometry import InputError, Shape
 from ..geometry.features import find_intensity
 from ..geometry.frame import Axis
 from ..geometry.prepare import settle_hints
-from ..geometry.rows import usable_rows
+from ..geometry.rows import probe_rows, usable_rows
 from ..geometry.samples import Hints
 from ..geometry.scenes import scene_axes
 from ..geometry.specs import ScenePreparation
-from ..geometry.tiling import Tiling, probe_rows
+from ..geometry.tiling import Tiling
 from ..ops import knn
 from .dataset import Labelled
 from .shelf import Shelf

@@ -95,10 +95,11 @@ def test_origin_units_and_up_do_not_change_the_features(points, hints):
 
 def test_stray_points_cost_a_sample_each_and_change_nothing():
     above_and_below = [[30, 30, -40], [70, 20, 900], [10, 80, -1e300]]
+    above_and_below += [[50 + 0.1 * step, 50, -60] for step in range(12)]
     far = [[-5e3, 40, 0], [8e6, 8e6, 0], [1e308, -1e308, 0]]
     points = np.concatenate([POINTS, above_and_below, far])
-    assert sorted(len(sample.points) for sample in samples(points))[:4] > [1, 1, 1, 1000]
-    assert len(samples(points)) == 4 + len(far)
+    sizes = sorted(len(sample.points) for sample in samples(points))
+    assert len(sizes) == 4 + len(far) and sizes[: len(far)] == [1] * len(far)
     features = features_by_row(points)
     assert np.abs(features).max() < 20
     np.testing.assert_allclose(features[: len(POINTS)], features_by_row(POINTS), atol=0.01)

@@ -105,7 +105,8 @@ def default_preprocessing(
         most = 500 if task == "classification" else 1500  # A step's cost grows as their square.
         return {"faces": min(max(round(survey.faces), 16), most), "signatures": 16}
     if written["frame"] == "object":
-        return {"voxel_size": 0.04} if network == "ptv3" else {}
+        # A thin object fills few voxels, however many points it has.
+        return {"voxel_size": 0.04, "min_points": 32} if network == "ptv3" else {}
     spacing = max(survey.spacing, 1e-6)
     if written["frame"] == "sensor" or written.get("tile_size") == 0:
         centre = {} if written["frame"] == "sensor" else {"centre": ("middle", "min")}

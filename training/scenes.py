@@ -40,6 +40,7 @@ class SceneRecipe(Record):
         thin_share, sparsest: the draws that are thinned, down to this many points a square metre;
             by default, to a quarter of their own.
         slope: the usual gradient of the hills that are put under half the draws.
+        noise: the largest spread, in metres, of the error that is added to a third of the draws.
         mirror: also reflect; only for labels that are not sided.
     """
 
@@ -51,6 +52,7 @@ class SceneRecipe(Record):
     thin_share: float = Field(default=0.3, ge=0, le=1)
     sparsest: float | None = Field(default=None, gt=0)
     slope: float = Field(default=0.0, ge=0, le=1)
+    noise: float = Field(default=0.0, ge=0, allow_inf_nan=False)
     mirror: bool = False
 
 
@@ -97,6 +99,8 @@ class SceneDraws:
         points = columns["points"]
         if self._changes.slope and random.random() < 0.5:
             points[:, 2] += _hills(points, self._changes.slope, self._window, random)
+        if self._changes.noise and random.random() < 1 / 3:
+            points += random.normal(0, random.uniform(0, self._changes.noise), points.shape)
         if "color" in columns:
             columns["color"] = (columns["color"] * random.uniform(0.85, 1.15)).clip(0, 1)
         shape = Shape(points, columns.get("color"), columns.get("normal"), columns)

@@ -20,6 +20,8 @@ _KEPT_FOR_SMALL = 0.1
 BYTES_A_POINT = 12
 # Peak memory from read to reply: for each byte unpacked, each point and each face.
 _BYTE_COST, _POINT_COST, _FACE_COST = 3, 160, 160
+# A job's upload is on the disk. A survey, at 38 bytes a point, peaks at 130 to 200 by its output.
+_JOB_BYTE_COST, _JOB_POINT_COST = 2, 120
 
 
 class Load(NamedTuple):
@@ -27,9 +29,9 @@ class Load(NamedTuple):
     points: int = 0
     faces: int = 0
 
-    @property
-    def memory(self) -> int:
-        return _BYTE_COST * self.size + _POINT_COST * self.points + _FACE_COST * self.faces
+    def memory(self, job: bool) -> int:
+        byte, point = (_JOB_BYTE_COST, _JOB_POINT_COST) if job else (_BYTE_COST, _POINT_COST)
+        return byte * self.size + point * self.points + _FACE_COST * self.faces
 
     @property
     def small(self) -> bool:
@@ -64,13 +66,13 @@ class Admission:
     def _move(self, place: "Place", load: Load, known: Load) -> None:
         """Change what a place holds to `load`, of which `known` is no guess."""
         most = self.max_memory * (1 - _KEPT_FOR_SMALL)
-        if known.memory > most:
+        if (need := known.memory(place.background)) > most:
             raise Problem(
                 "too_large",
-                f"the file needs about {known.memory >> 20:,} MiB of memory, and this server has "
+                f"the file needs about {need >> 20:,} MiB of memory, and this server has "
                 f"{int(most) >> 20:,} MiB for one file",
             )
-        memory = int(min(load.memory, most))
+        memory = int(min(load.memory(place.background), most))
         with self._lock:
             if place.released:
                 return

@@ -1,6 +1,7 @@
 """One run of a job, from its file to its result."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -17,6 +18,8 @@ from ..tickets import Steps
 from ..trace import Abandoned, Trace
 from .job import INSPECT, Job
 from .store import STORE_FAULTS, Store
+
+_log = logging.getLogger(__name__)
 
 Stage = Literal["wait", "read", "prepare", "infer", "write"]
 Result = tuple[bytes, dict[str, Any]]
@@ -64,6 +67,9 @@ class Attempt:
             except Problem as problem:
                 if problem.code != "overloaded":  # It unpacks to more than there is room for now.
                     raise
+            _log.info(
+                "Job %s waits for memory", self.job.id, extra={"fields": {"job": self.job.id}}
+            )
             self.stage = "wait"
             await asyncio.to_thread(self._note, "")
 

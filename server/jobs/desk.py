@@ -13,7 +13,6 @@ import platformdirs
 from starlette.requests import Request
 
 from ...geometry import InputError
-from ..admission import overloaded
 from ..body import declared_size, receive_body
 from ..problems import Problem
 from ..service import Service, query_of
@@ -33,6 +32,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 _REOPEN_SECONDS = 2.0
+_FULL_QUEUE_SECONDS = 30
 _NAME_LENGTH = 255
 
 
@@ -167,7 +167,8 @@ class Desk:
     def _check_queue(self, store: Store) -> None:
         unfinished = sum(store.counts[state] for state in UNFINISHED)
         if unfinished >= self._service.settings.max_jobs:
-            raise overloaded(f"{unfinished} unfinished jobs")
+            detail = f"the server has {unfinished} unfinished jobs, its limit; try again later"
+            raise Problem("overloaded", detail, _FULL_QUEUE_SECONDS)
 
     def _hold_place(self, trace: Trace) -> None:
         """A transfer holds little memory, but counts among the requests in flight."""

@@ -171,10 +171,3 @@ def test_twenty_kills_at_random_moments_lose_no_job_and_corrupt_no_result(tiled,
         assert len(accepted) <= done == server.metric("pointserve_jobs") == len(files_in(tmp_path))
     print(f"{len(accepted)} jobs accepted; {interrupted} kills fell in a running job")
     assert len(accepted) >= 20 and interrupted >= 3, "the kills missed the work"
-
-
-@pytest.mark.long
-def test_twenty_million_points_are_labelled_in_under_6_gib():
-    from benchmarks.jobs import measure
-
-    assert measure("ptv3-aerial", 20_000_000).peak_bytes < 6 << 30

@@ -1,8 +1,10 @@
 """The job routes, on one real server with small limits."""
 
 import gzip
+import hashlib
 import re
 from datetime import datetime, timedelta
+from functools import partial
 
 import httpx
 import jsonschema
@@ -14,6 +16,7 @@ from tests.server.jobs import faults
 from tests.server.jobs.clients import CLOUD, files_in, once, result, status, submit
 
 MIB = 1 << 20
+KEY, OTHER_KEY = "the-first-of-two-keys", "the-second-of-two-keys"
 LIMITS = {
     "--max-bytes": "1MiB",
     "--max-job-bytes": "4MiB",
@@ -35,7 +38,10 @@ def running(model_folders, tiled, folder):
     models = model_folders["kinds"], model_folders["parts"], tiled
     options = [word for pair in LIMITS.items() for word in pair]
     arguments = *models, *options, "--data-dir", folder, "--threads", 1
-    with Server(*arguments, prelude=faults.prelude(folder)) as server:
+    keys = {"POINTSERVE_API_KEYS": f"{KEY},{OTHER_KEY}"}
+    with Server(*arguments, env=keys, prelude=faults.prelude(folder)) as server:
+        server.client.headers["Authorization"] = f"Bearer {KEY}"
+        server.begin_post = partial(server.begin_post, Authorization=f"Bearer {KEY}")
         yield server
 
 
@@ -225,6 +231,21 @@ def test_a_download_outlasts_the_removal_of_its_job(server):
 def test_an_unknown_id_is_unknown_on_every_route(server, id):
     for method, path in (("GET", id), ("GET", f"{id}/result"), ("DELETE", id)):
         assert_problem(server.client.request(method, f"/v1/jobs/{path}"), 404, "unknown_job")
+
+
+def test_a_key_sees_only_its_own_jobs_and_is_not_stored(server, folder):
+    id = submit(server, model="parts")
+    before = result(server, id).content
+    for method, path in (("GET", id), ("GET", f"{id}/result"), ("DELETE", id)):
+        for key, http, code in ((OTHER_KEY, 404, "unknown_job"), ("none", 401, "unauthorized")):
+            headers = {"Authorization": f"Bearer {key}"}
+            reply = server.client.request(method, f"/v1/jobs/{path}", headers=headers)
+            assert_problem(reply, http, code)
+    assert result(server, id).content == before
+    stored = b"".join(path.read_bytes() for path in folder.glob("jobs/*"))
+    assert id.encode() in stored
+    assert KEY.encode() not in stored
+    assert hashlib.sha256(KEY.encode()).hexdigest().encode() not in stored
 
 
 def test_replies_are_as_the_document_describes(server, folder):

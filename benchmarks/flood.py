@@ -71,6 +71,8 @@ class Flood:
 
     def run(self, seconds: float, *, clients: int = 0, rate: float = 0) -> Outcome:
         """So many clients that each wait for their reply, or else so many requests a second."""
+        if rate:
+            self._open_pool()
         outcome = self._outcome = Outcome(seconds)
         start = next_probe = time.perf_counter()
         self._end = start + seconds
@@ -96,6 +98,14 @@ class Flood:
             self._close(self._idle.pop())
         return outcome
 
+    def _open_pool(self) -> None:
+        """As a proxy has. The probes come on new connections."""
+        self._idle.extend(self._connect() for _ in range(_MOST_CONNECTIONS))
+        self._outcome = Outcome(0)
+        self._send(_PROBE, self._connect())
+        while self._calls:  # By its reply, the server has accepted them all.
+            self._attend(_TICK)
+
     def _connect(self) -> socket.socket:
         connection = socket.create_connection(("127.0.0.1", self._port))
         connection.setblocking(False)
@@ -117,7 +127,9 @@ class Flood:
             connection = key.fileobj
             assert isinstance(connection, socket.socket)
             if (call := self._calls.get(connection)) is None:
-                raise ConnectionError("the server closed an idle connection, or spoke unasked")
+                self._idle.remove(connection)  # The server has closed it for lying idle.
+                self._close(connection)
+                continue
             if call.unsent:
                 call.unsent = call.unsent[connection.send(call.unsent) :]
                 if not call.unsent:

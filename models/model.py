@@ -84,7 +84,8 @@ class Model(Pipeline):
                     f"the scan is too wide for the network, or has a stray point: {error}",
                 ) from None
         logits = self.engine(points, features, offsets, cells)
-        return list(logits.split(1 if self.task == "classification" else offsets.diff().tolist()))
+        sizes = [len(sample.points) for sample in samples]
+        return list(logits.split(1 if self.task == "classification" else sizes))
 
     def warm_up(self) -> None:
         with self_checking(self.engine):

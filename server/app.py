@@ -1,6 +1,7 @@
 """The routes."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -153,20 +154,21 @@ def _add_models(app: FastAPI, registry: Registry) -> None:
 def _add_operations(app: FastAPI, service: Service, metrics: Metrics) -> None:
     tags: list = ["operations"]
 
-    async def alive() -> Response:
+    async def alive(request: Request) -> Response:
         """Answers from the start. It fails only when the process needs a restart."""
         service.check_alive()
         return _json({"status": "alive"})
 
-    async def ready() -> Response:
+    async def ready(request: Request) -> Response:
         """Succeeds once every model is loaded and every kernel compiled, until a stop begins."""
         service.check_wanted()
         return _json({"status": "ready"})
 
     for path, probe, codes in (("/healthz", alive, ()), ("/readyz", ready, ("not_ready",))):
         replies = openapi.responses("device_failed", *codes, model=schemas.Health)
-        app.add_api_route(path, probe, tags=tags, responses=replies)
-        app.add_api_route(path, probe, methods=["HEAD"], include_in_schema=False)
+        add = partial(app.router.add_api_route, path, probe, route_class_override=_Route)
+        add(tags=tags, responses=replies)
+        add(methods=["HEAD"], include_in_schema=False)
 
     text = {"text/plain": {"schema": {"type": "string"}}}
 

@@ -69,5 +69,13 @@ async def receive_body(
 
 
 def _check_size(size: int, max_bytes: int) -> None:
-    if size > max_bytes + _FRAMING:
-        raise Problem("too_large", f"the upload holds over {max_bytes:,} bytes, the limit")
+    if is_too_large(size, max_bytes):
+        raise too_large(max_bytes)
+
+
+def is_too_large(size: int, max_bytes: int) -> bool:
+    return size > max_bytes + _FRAMING
+
+
+def too_large(max_bytes: int) -> Problem:
+    return Problem("too_large", f"the upload holds over {max_bytes:,} bytes, the limit")

@@ -21,6 +21,7 @@ class Connection(HttpToolsProtocol):
     shedder: ClassVar[Shedder]
 
     _discarding = False  # the body of a request that has been refused
+    _last = False  # whether the connection ends with it
     _refused_at = -math.inf
     _timer: asyncio.TimerHandle | None = None
     _header_bytes: int | None = None  # None unless headers are on their way
@@ -78,7 +79,7 @@ class Connection(HttpToolsProtocol):
             raise httptools.HttpParserError("this is no proxy")
         if not self.parser.should_upgrade():
             self._header_bytes = None
-            if self._shed():
+            if self._last or self._shed():
                 return
             if not self.flow.write_paused:
                 self._stop_timer()
@@ -88,11 +89,11 @@ class Connection(HttpToolsProtocol):
         parser = self.parser
         if parser.get_method() != b"POST" or self.flow.write_paused or not self._is_idle():
             return False
-        if parser.get_http_version() != "1.1" or not parser.should_keep_alive():
-            return False
-        if refusal := self.shedder.refusal(self.url, self.headers):
+        reusable = parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        if refusal := self.shedder.refusal(self.url, self.headers, reusable):
+            reply, self._last = refusal
             self._discarding = True
-            self.transport.write(refusal)
+            self.transport.write(reply)
         return self._discarding
 
     def on_body(self, body: bytes) -> None:
@@ -100,6 +101,9 @@ class Connection(HttpToolsProtocol):
             super().on_body(body)
 
     def _end_refusal(self) -> None:
+        if self._last:
+            self.transport.close()
+            return
         self._discarding = False
         if not self.flow.write_paused:
             self._stop_timer()

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import random
 import re
-import secrets
 from contextlib import suppress
 
 from starlette.datastructures import Headers
@@ -20,13 +20,14 @@ from .trace import Trace
 _log = logging.getLogger(__name__)
 
 _USABLE_ID = re.compile(r"[\w.:=+/-]{1,128}", re.ASCII)
+_ids = random.Random()  # An id is no secret, so it needs no system call.
 _PIECE = 256 << 10
 # How long to go on discarding a refused body: in all, and once it has stopped coming.
 _LINGER_SECONDS, _LINGER_IDLE_SECONDS = 30, 2
 
 
 def usable_id(given: str) -> str:
-    return given if _USABLE_ID.fullmatch(given) else secrets.token_hex(16)
+    return given if _USABLE_ID.fullmatch(given) else f"{_ids.getrandbits(128):032x}"
 
 
 class Exchange:
@@ -94,7 +95,7 @@ class ExchangeMiddleware:
             if route := scope.get("route"):
                 trace.route = route.path_format
             self._metrics.observe(trace)
-            log_request(trace, scope)
+            asyncio.get_running_loop().call_soon(log_request, trace, scope)  # after the reply
         await exchange.finish()
 
     async def _answer(self, scope: Scope, exchange: Exchange) -> None:

@@ -27,6 +27,8 @@ from .shedding import Shedder
 
 _log = logging.getLogger(__name__)
 
+# libuv accepts one connection a turn from each socket, which a flood of them would outrun.
+_ACCEPTS = 16
 _FILES = 65_536
 _PROGRESS_SECONDS = 10
 _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the exit
@@ -54,7 +56,7 @@ def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     service = Service(settings, keys=keys)
     desk = Desk(service)
     app = create_app(service, desk)
-    shedder = Shedder(service.admission, app.state.metrics, settings.root_path)
+    shedder = Shedder(service, app.state.metrics)
     config = uvicorn.Config(
         app,
         http=connection_class(settings.client_timeout, shedder),
@@ -92,7 +94,7 @@ async def _serve(server: _Server, service: Service, desk: Desk, listener: socket
 
     supervisor = asyncio.create_task(supervise())
     jobs = asyncio.create_task(desk.run())
-    await server.serve([listener])
+    await server.serve([listener, *(listener.dup() for _ in range(_ACCEPTS - 1))])
     service.stopping.set()
     await jobs
     if supervisor.done():

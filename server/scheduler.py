@@ -25,7 +25,7 @@ _MOST_WORKERS = 8
 _GATHER_SECONDS = 0.02
 # A thread cannot be paused, so turns older than this may have a request run beside them.
 _LONG_SECONDS = 0.05
-# For this long after a small request, other work leaves a thread free for the next one.
+# For this long after a small request, no other turn takes every thread.
 _WATCHFUL_SECONDS = 2.0
 # Within its lane, a file lets smaller ones pass that come this much later.
 _SECONDS_A_POINT = 1e-6
@@ -49,6 +49,7 @@ class Scheduler:
         self.workers = min(threads, workers or _MOST_WORKERS)
         self.on_batch: Callable[[str, str, int, float], None] = lambda *_: None
         self.cpu_points = math.inf
+        self._networks_on_cpu = any(device.on_cpu for device in devices)
         self._lock = Lock()
         self._lanes = Lanes()
         self._on_cpu: list[Turn] = []
@@ -201,6 +202,9 @@ class Scheduler:
         threads = self.threads
         if turn.lane != SMALL and now - self._last_small < _WATCHFUL_SECONDS:
             threads -= 1
+        first = turn.tickets[0]
+        if first.tiled and (turn.device or (len(first.out) > 1 and self._networks_on_cpu)):
+            threads //= 2  # One tile is made, or run, beside another.
         share = max(threads * len(turn.tickets) // len(self._lanes), self.threads // self.workers)
         return max(1, min(share, free))
 
@@ -268,6 +272,7 @@ class Scheduler:
                 return
             ticket.out += passes
             ticket.queued += passes
+            ticket.tiled |= len(ticket.out) > 1
             ticket.points += sum([len(each.sample.points) for each in passes])
             if ticket.lane == SMALL and (not ticket.out or ticket.points > SMALL_SAMPLE_POINTS):
                 self._lanes.remove(ticket)

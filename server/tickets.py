@@ -55,6 +55,7 @@ class Ticket(Generic[T]):
         self.due = self.idle_since = perf_counter()
         self.started = self.stepping = self.ended = False
         self.running = 0  # its step and its passes, on workers now
+        self.tiled = False  # whether it has had several passes out at once
         self.points = 0  # in all its samples so far
         self.out: deque[Pass] = deque()  # not yet given back
         self.queued: deque[Pass] = deque()  # those of them that no device has taken

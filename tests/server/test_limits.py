@@ -141,6 +141,13 @@ def test_a_full_server_refuses_at_once_and_still_answers_probes(small, switches)
             usual = small.client.post(SEGMENT, content=[CUBE])
             assert (usual.status_code, usual.json()["detail"]) == (429, refusal.json()["detail"])
             assert small.metric("pointserve_requests_total", status="429") == refused + 4
+            with small.begin_post(SEGMENT, Content_Length=10**12) as connection:
+                assert_problem(reply := read_reply(connection), 413, "too_large")
+            assert reply.headers["connection"] == "close"
+            with small.begin_post(SEGMENT, Content_Length=2 * MIB) as connection:
+                connection.sendall(bytes(2 * MIB))
+                assert_problem(read_reply(connection), 429, "overloaded")
+                assert connection.recv(1) == b""
             assert int(refusal.headers["retry-after"]) > 0
             assert small.client.get("/healthz").is_success
             assert small.client.get("/readyz").is_success

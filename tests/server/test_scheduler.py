@@ -48,13 +48,14 @@ class Gated:
     on_cpu: bool = False
     slots: int = 1
     batch_points: int = 300
+    ungated: int | None = None
     gate: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
     batches: list = field(default_factory=list)
 
     def infer(self, samples):
         marks = [int(each.points[0, 0]) for each in samples]
         self.batches.append(marks)
-        assert self.gate.acquire(timeout=PATIENCE)
+        assert marks == [self.ungated] or self.gate.acquire(timeout=PATIENCE)
         if BAD in marks:
             raise ValueError("a bad sample")
         return [torch.tensor(mark) for mark in marks]
@@ -225,10 +226,17 @@ def test_a_request_runs_beside_a_long_step_and_later_steps_leave_it_a_thread(mon
     assert long.result() == (4, 3)
 
 
+def test_on_the_cpu_a_tile_is_made_while_another_is_in_the_network():
+    device, tiles = Gated(on_cpu=True, slots=9, ungated=0), Tiles(range(5))
+    scene = Bench(device, threads=2).scene(tiles)
+    wait_for(lambda: [1] in device.batches and tiles.made == 3, "the third tile", PATIENCE)
+    device.open()
+    assert scene.result() == list(range(5))
+
+
 def test_tiles_on_the_cpu_stay_within_the_networks_memory():
     bench = Bench(device := Gated(on_cpu=True, slots=9), threads=2)
-    bench.scheduler.workers, bench.scheduler.cpu_points = 2, TILE
-    bench.scheduler._last_small = float("inf")  # So that a tile takes one thread of the two.
+    bench.scheduler.cpu_points = TILE
     scene = bench.scene(Tiles(range(3)))
     device.has_begun(1)
     small = bench.one(99)

@@ -15,6 +15,20 @@ from .options import Options
 from .view import encode_view
 
 READING_OPTIONS = ("format", "columns", "up", "units")  # those that bear on it
+INSPECTION_OUTPUTS = ("json", "view")
+
+
+def inspection_options(query: Mapping[str, str]) -> Options:
+    """Raises `bad_parameter` for an option that only a prediction has."""
+    known = (*READING_OPTIONS, "output")
+    if unknown := sorted(query.keys() - known):
+        problem = f"unknown option {unknown[0][:80]!r}; the options are {', '.join(known)}"
+        raise InputError("bad_parameter", problem)
+    options = Options.parse(query)
+    if options.output not in INSPECTION_OUTPUTS:
+        outputs = " or ".join(INSPECTION_OUTPUTS)
+        raise InputError("bad_parameter", f"an inspection's output is {outputs}")
+    return options
 
 
 def inspect(shape: Shape, manifests: Mapping[str, Manifest], options: Options) -> dict[str, Any]:

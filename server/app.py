@@ -11,7 +11,6 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from ..models.inspection import READING_OPTIONS
 from ..models.networks import Task
 from ..models.options import Options
 from . import openapi, schemas
@@ -25,6 +24,7 @@ from .problems import problem_response
 from .registry import ROUTES, Registry
 from .service import Service
 from .v2.routes import add_open_inference
+from .viewer import add_pages
 
 
 class _Route(APIRoute):
@@ -39,8 +39,8 @@ def create_app(service: Service, desk: Desk) -> FastAPI:
         title="pointserve",
         summary="Classify and segment 3D files with Point Transformers.",
         version=version("pointserve"),
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={404: _no_route, 405: _no_route},
@@ -55,6 +55,7 @@ def create_app(service: Service, desk: Desk) -> FastAPI:
     _add_models(app, service.registry)
     add_open_inference(app, service)
     _add_operations(app, service, metrics)
+    add_pages(app)
     return app
 
 
@@ -127,11 +128,12 @@ def _add_inspection(app: FastAPI, service: Service) -> None:
         "/v1/inspect",
         summary="Say what a file holds, and which models can take it",
         tags=["predictions"],
-        responses=openapi.upload_responses(model=schemas.Inspection),
-        openapi_extra=openapi.upload_request(READING_OPTIONS),
+        responses=openapi.prediction_responses(schemas.Inspection),
+        openapi_extra=openapi.inspection_request(),
     )
     async def inspect(request: Request) -> Response:
-        return Response(await service.inspect(request), media_type="application/json")
+        body, options = await service.inspect(request)
+        return Response(body, headers=openapi.reply_headers(options.output))
 
 
 def _add_models(app: FastAPI, registry: Registry) -> None:

@@ -136,7 +136,7 @@ async def _warm_up(service: Service, url: str) -> None:
     loading.result()
     scheduler = service.scheduler
     _log.info(
-        "Ready on %s with %s; the API is described at %s/docs",
+        "Ready on %s with %s; that is the viewer, and the API is described at %s/docs",
         url,
         ", ".join(service.registry.models),
         url,

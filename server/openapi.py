@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
+from ..models.inspection import INSPECTION_OUTPUTS, READING_OPTIONS
 from ..models.options import Options
 from .guard import is_open
 from .problems import JOB_STATUSES, MEDIA_TYPE, RETRY_AFTER, STATUSES
@@ -16,6 +17,13 @@ Json = dict[str, Any]
 
 FILE_TYPE = "application/octet-stream"
 _FILE: Json = {"type": "string", "format": "binary"}
+_VIEW = (
+    "A `view` is a safetensors file. It has `points` (N, 3) float32, at most 2 million, and where "
+    "they apply, `colors` (N, 3), `triangles` (T, 3) and the attached `file`. `rows`, `labels` and "
+    "`confidence` have a value for each point, or for each triangle where `figure.on` is `faces`; "
+    "`rows` are the file's own. The metadata holds two JSON texts: `reply`, and `figure`, by which "
+    "`origin + points * scale` are the file's coordinates."
+)
 
 
 def reply_headers(output: str) -> dict[str, str]:
@@ -79,7 +87,7 @@ def upload_responses(**success: Any) -> dict[int | str, Json]:
 def prediction_responses(reply: type) -> dict[int | str, Json]:
     return upload_responses(
         model=reply,
-        description="JSON, or the labelled file that `output` asks for.",
+        description=f"JSON, or the file that `output` asks for.\n\n{_VIEW}",
         content={FILE_TYPE: {"schema": _FILE}},
     )
 
@@ -120,6 +128,16 @@ def keep_current(app: FastAPI, service: Service) -> None:
         return described
 
     app.openapi = document
+
+
+def inspection_request() -> Json:
+    output = {
+        "name": "output",
+        "in": "query",
+        "description": "`view` adds the shape itself, to draw.",
+        "schema": {"type": "string", "enum": INSPECTION_OUTPUTS, "default": "json"},
+    }
+    return upload_request(READING_OPTIONS, output)
 
 
 def upload_request(names: Iterable[str], *first: Json) -> Json:

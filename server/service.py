@@ -9,13 +9,12 @@ from time import perf_counter
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
-import orjson
 import torch
 from starlette.requests import ClientDisconnect, Request
 
 from ..geometry import InputError, Limits, Shape
 from ..models.device import fatal_error
-from ..models.inspection import READING_OPTIONS, inspect
+from ..models.inspection import encode_inspection, inspection_options
 from ..models.networks import Task
 from ..models.options import Options
 from ..models.outputs import check_output
@@ -112,32 +111,25 @@ class Service:
 
         return await self.answer(request, work), options
 
-    async def inspect(self, request: Request) -> bytes:
-        """What the file holds, and which of the served models can take it, as JSON."""
+    async def inspect(self, request: Request) -> tuple[bytes, Options]:
+        """What the file holds, and which of the served models can take it."""
         trace: Trace = request.scope["trace"]
-        options = self.inspection_options(query_of(request))
+        options = inspection_options(query_of(request))
         envelope = Envelope.of(request.headers)
 
         def describe(pieces: list[bytes], place: Place) -> bytes:
             return self.describe(_read(envelope, pieces, options, place, trace), options, trace)
 
-        return await self.answer(request, lambda *given: call(lambda: describe(*given)))
+        return await self.answer(request, lambda *given: call(lambda: describe(*given))), options
 
     def prediction_options(self, model: str, query: dict[str, str]) -> Options:
         options = Options.parse(query)
         check_output(self.registry.manifests[model], options)
         return options
 
-    def inspection_options(self, query: dict[str, str]) -> Options:
-        if unknown := sorted(query.keys() - READING_OPTIONS):
-            known = ", ".join(READING_OPTIONS)
-            problem = f"unknown option {unknown[0][:80]!r}; the options are {known}"
-            raise InputError("bad_parameter", problem)
-        return Options.parse(query)
-
     def describe(self, shape: Shape, options: Options, trace: Trace) -> bytes:
         with trace.stage("prepare"):
-            return orjson.dumps(inspect(shape, self.registry.manifests, options))
+            return encode_inspection(shape, self.registry.manifests, options)
 
     async def answer(self, request: Request, work: Callable[[list[bytes], Place], Steps[T]]) -> T:
         """Admit a request and receive its body, then run `work(pieces, place)` on the workers.

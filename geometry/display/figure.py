@@ -16,7 +16,7 @@ from .pose import eye_direction, guess_up, is_flat
 
 MAX_POINTS = 2_000_000
 _TRIANGLES_A_POINT = 2  # as in a closed mesh
-_PROBES = 8192  # points that stand for the shape
+_PROBES = 4096  # points that stand for the shape
 _TRIMMED = 0.01  # of them, at each end of each axis, to give the box of its bulk
 _REACH = 2  # A point further from that box than this many of its longest side is a stray.
 _FARTHEST = 1e6  # Radii. Keeps a stray finite in float32.
@@ -157,7 +157,7 @@ def _probes(
     """Points spread over the figure, less its strays. A mesh's vertices say little of its area."""
     probes = points[_spread(len(points), _PROBES)]
     if triangles is not None:
-        corners = points[triangles[_spread(len(triangles), 8 * _PROBES)]]
+        corners = points[triangles[_spread(len(triangles), 16 * _PROBES)]]
         corners = corners[(np.abs(corners) <= 1).all(axis=(1, 2))]
         sides = corners[:, 1:] - corners[:, :1]
         areas = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=1).astype(np.float64)

@@ -10,7 +10,7 @@ from ..frame import Axis
 Points = NDArray[np.float32]
 Vector = NDArray[np.float64]
 
-_CELLS = 10  # across the shape, to compare it with its mirror image
+_CELLS = 11  # across the shape, to compare it with its mirror image
 
 
 def is_flat(extent: Vector, up: Axis) -> bool:
@@ -53,12 +53,13 @@ def _uprightness(probes: Points, extent: Vector, lowest: Vector, axis: int) -> f
 
 
 def _overlap(first: Points, second: Points) -> float:
-    """The share of two clouds that falls in the same cells, from 0 to 1."""
-    counts = [
-        np.histogramdd(cloud, _CELLS + 1, [(-1, 1)] * 3)[0] / len(cloud)
-        for cloud in (first, second)
-    ]
-    return float(np.minimum(*counts).sum())
+    """The share of two clouds of one size that falls in the same cells, from 0 to 1."""
+    places = _CELLS ** np.arange(3)
+    cells = (
+        ((cloud + 1) * _CELLS / 2).astype(int).clip(0, _CELLS - 1) for cloud in (first, second)
+    )
+    counts = (np.bincount(cell @ places, minlength=_CELLS**3) for cell in cells)
+    return float(np.minimum(*counts).sum() / len(first))
 
 
 def eye_direction(probes: Points, extent: Vector, up: Axis, is_scene: bool) -> Vector:

@@ -13,6 +13,7 @@ import platformdirs
 from starlette.requests import Request
 
 from ...geometry import InputError
+from ...models.inspection import inspection_options
 from ..body import declared_size, receive_body
 from ..problems import Problem
 from ..service import Service, query_of
@@ -146,7 +147,7 @@ class Desk:
         manifests, owner = service.registry.manifests, owner_mark(job_id, caller)
         task = query.pop("task", None)
         if task == INSPECT:
-            options = service.inspection_options(query)
+            options = inspection_options(query)
             return Job(job_id, owner, None, None, INSPECT, options.output, query)
         name = query.pop("model", None)
         if task is None:

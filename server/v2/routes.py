@@ -56,11 +56,11 @@ class _Routes:
         return _probe("live", self._service.check_alive)
 
     async def server_ready(self, request: Request) -> Response:
-        return _probe("ready", self._service.check_ready)
+        return _probe("ready", self._service.check_wanted)
 
     async def model_ready(self, request: Request) -> Response:
         name, _ = self._model(request)
-        return _probe("ready", self._service.check_ready, name=name)
+        return _probe("ready", self._service.check_wanted, name=name)
 
     async def model_metadata(self, request: Request) -> Response:
         """Send `file` alone, or `points` with any of the other inputs."""

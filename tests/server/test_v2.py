@@ -10,7 +10,7 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from pointserve.geometry import read
-from tests.server.harness import CLASSES, CUBE, cloud_ply
+from tests.server.harness import CLASSES, CUBE, Server, cloud_ply
 
 CLOUD = cloud_ply(300)
 
@@ -178,3 +178,35 @@ def test_requests_are_counted(server, client):
     before = server.metric("pointserve_requests_total", **labels)
     client.infer("other-parts", tensors(file=CUBE))
     server.wait_for_metric("pointserve_requests_total", before + 1, **labels)
+
+
+def test_keys_limits_and_admission_apply(model_folders):
+    key = "a-key-that-is-long-enough"
+    limits = "--max-requests", 1, "--max-points", 200, "--max-bytes", 50_000
+    with (
+        Server(model_folders["parts"], *limits, env={"POINTSERVE_API_KEYS": key}) as server,
+        connect(server) as client,
+    ):
+        cube, bearer = tensors(file=CUBE), {"Authorization": f"Bearer {key}"}
+        server.client.headers.update(bearer)
+        assert client.is_server_live()
+        assert client.is_server_ready()
+        assert refusal(client.get_server_metadata)[0] == 401
+        assert refusal(client.infer, "parts", cube)[0] == 401
+
+        def status(inputs, **options):
+            server.wait_for_metric("pointserve_requests_in_flight", 0)
+            return refusal(client.infer, "parts", inputs, headers=dict(bearer), **options)[0]
+
+        assert status(tensors(file=CLOUD)) == 413
+        assert status(tensors(points=read(CLOUD).points)) == 413
+        padded = tensors(file=CUBE + b"\n" * 100_000)
+        assert status(padded) == 413
+        assert status(padded, request_compression_algorithm="deflate") == 413
+
+        server.wait_for_metric("pointserve_requests_in_flight", 0)
+        with server.begin_post("/v1/segment", content_length=9, **bearer):
+            server.wait_for_metric("pointserve_requests_in_flight", 1)
+            assert refusal(client.infer, "parts", cube, headers=dict(bearer))[0] == 429
+        server.wait_for_metric("pointserve_requests_in_flight", 0)
+        assert len(client.infer("parts", cube, headers=bearer).as_numpy("labels")) == 8

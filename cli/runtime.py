@@ -1,16 +1,14 @@
 """The options of every command that runs a model, and the process set-up that follows."""
 
 import argparse
-import ctypes
-import platform
 from typing import TYPE_CHECKING
 
+from ..models.allocator import keep_freed_memory
 from .cgroups import cpu_limit
 
 if TYPE_CHECKING:
     from ..models import Model
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _MOST_THREADS = 1024
 
 
@@ -42,14 +40,6 @@ def add_runtime_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision", default="fp32", choices=["fp32", "half"], help="half is for GPUs"
     )
     add_threads_argument(parser)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor's pages, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 128 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
 def set_up_process(threads: int | None) -> None:

@@ -128,6 +128,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--job-workers", "jobs that run at once", **count)
     option("--job-retention", "how long a finished job and its result are kept", **seconds)
     option("--job-deaths", "the server's deaths at one step of a job that fail it", **count)
+    option("--ray", "run the networks on this Ray cluster: HOST:PORT or auto", metavar="ADDRESS")
+    option("--ray-cpus", "the CPUs of each Ray replica (default: 4, or as nodes allow)", **count)
+    option("--ray-min-replicas", "the fewest Ray replicas", **count)
+    option("--ray-max-replicas", "the most Ray replicas (default: as many as fit)", **count)
     option("--log-format", "auto is text on a terminal", choices=["auto", "json", "text"])
     option("--log-level", "the least that is logged", choices=["debug", "info", "warning", "error"])
 

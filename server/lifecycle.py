@@ -7,7 +7,8 @@ import os
 import resource
 import signal
 import socket
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from time import monotonic
 from types import FrameType
 
@@ -17,6 +18,7 @@ from ..models.device import DeviceError, fatal_error
 from ..ops.jit import cache_root
 from .app import create_app
 from .connection import connection_class
+from .devices import Device
 from .jobs.desk import Desk
 from .keys import Keys
 from .listener import url_of
@@ -53,7 +55,20 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     """Serve until SIGTERM or SIGINT. Raises what kept a model from loading, or ended the GPU."""
     _allow_many_connections()
-    service = Service(settings, keys=keys)
+    with _devices(settings) as devices:
+        _run(Service(settings, devices, keys=keys), listener)
+
+
+def _devices(settings: Settings) -> AbstractContextManager[Sequence[Device] | None]:
+    if not settings.ray:
+        return nullcontext()
+    from .cluster.device import ray_devices
+
+    return ray_devices(settings, settings.ray)
+
+
+def _run(service: Service, listener: socket.socket) -> None:
+    settings = service.settings
     desk = Desk(service)
     app = create_app(service, desk)
     shedder = Shedder(service, app.state.metrics)

@@ -47,5 +47,10 @@ class Settings:
     job_retention: float = 24 * 3600
     job_deaths: int = 5
 
+    ray: str | None = None
+    ray_cpus: int | None = None
+    ray_min_replicas: int = 1
+    ray_max_replicas: int | None = None
+
     log_format: str = "auto"
     log_level: str = "info"

@@ -1,0 +1,1 @@
+"""Runs samples on a Ray cluster. Only `--ray` imports this."""

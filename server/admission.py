@@ -51,7 +51,8 @@ class Admission:
         self.max_bytes, self.max_points = settings.max_buffered_bytes, settings.max_buffered_points
         self.max_memory = math.inf
         self.requests = self.bytes = self.points = self.memory = 0
-        self._large_memory = 0
+        self._large_memory = self._job_memory = 0
+        self._next: Place | None = None  # a job that only direct requests keep waiting
         self._lock = Lock()
 
     def admit(self, limits: Limits, *, background: bool = False) -> "Place":
@@ -83,13 +84,19 @@ class Admission:
                     self.memory + memory > self.max_memory
                     or (not load.small and self._large_memory + memory > most)
                 ):
+                    if place.background and self._next in (None, place):
+                        self._next = place if self._job_memory + memory <= most else None
                     raise overloaded(f"files that need {self.memory >> 20:,} MiB of memory")
                 if not (load.small or place.background):
+                    if self._next and before.small:
+                        raise overloaded("a job that is waiting for memory")
                     if _passes(self.bytes, before.size, load.size, self.max_bytes):
                         raise overloaded(f"{self.bytes:,} bytes of other uploads")
                     if _passes(self.points, before.points, load.points, self.max_points):
                         raise overloaded(f"{self.points:,} points of other files")
                 place.load, place.memory = load, memory
+                if memory and place is self._next:
+                    self._next = None
             finally:
                 self._count(place, 1)
 
@@ -99,12 +106,16 @@ class Admission:
                 place.released = True
                 self._count(place, -1)
                 self.requests -= not place.background
+                if place is self._next:
+                    self._next = None
 
     def _count(self, place: "Place", sign: int) -> None:
         self.memory += sign * place.memory
         if not place.load.small:
             self._large_memory += sign * place.memory
-        if not place.background:
+        if place.background:
+            self._job_memory += sign * place.memory
+        else:
             self.bytes += sign * place.load.size
             self.points += sign * place.load.points
 

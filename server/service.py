@@ -73,9 +73,10 @@ class Service:
         gc.collect()
         gc.freeze()
         if self.settings.max_memory:
-            self.admission.max_memory, self.scheduler.cpu_points = divide_memory(
-                self.settings.max_memory
-            )
+            shares = divide_memory(self.settings.max_memory)
+            self.admission.max_memory = shares.files
+            self.scheduler.cpu_points = shares.network_points
+            self.scheduler.most_cpu_points = shares.sample_points
         self.ready = True
 
     def check_alive(self) -> None:

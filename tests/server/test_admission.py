@@ -91,6 +91,18 @@ def test_a_job_waits_for_memory_and_takes_no_requests_place():
     asyncio.run(scenario())
 
 
+def test_a_waiting_job_holds_back_large_requests_only_if_they_are_in_its_way():
+    admission = admission_with(memory=200 * MIB)
+    request, job = holding(admission, 8 * MIB), admission.admit(LIMITS, background=True)
+    refusal(lambda: job.expect(12 * MIB))
+    assert "a job" in refusal(lambda: holding(admission, 2 * MIB)).detail
+    holding(admission, 1000).release()
+    request.release()
+    job.expect(12 * MIB)
+    refusal(lambda: holding(admission, 12 * MIB, background=True))
+    holding(admission, 2 * MIB)
+
+
 def test_no_order_of_events_passes_the_memory_limit_or_leaks_room():
     dice, admission, places = random.Random(0), admission_with(memory=500 * MIB), []
     for _ in range(3000):

@@ -251,6 +251,15 @@ def test_connections_that_never_finish_their_headers_are_dropped(hasty):
                 assert connection.recv(1) == b""
 
 
+def test_an_idle_connection_outlives_the_client_timeout(hasty):
+    with hasty.begin_post(SEGMENT, Content_Length=len(CUBE)) as connection:
+        connection.sendall(CUBE)
+        assert read_reply(connection).is_success
+        time.sleep(2)
+        connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert read_reply(connection).is_success
+
+
 def test_a_client_that_stops_reading_is_dropped(hasty):
     # The padding comes back in the reply, which is then larger than the sockets' buffers.
     cloud = cloud_ply(500).replace(b"end_h", b"element pad 15000000\nproperty uchar v\nend_h")

@@ -1,8 +1,11 @@
 """More clients than there is room for, some of them ill-mannered."""
 
+import gzip
 import random
+import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +41,23 @@ def test_every_request_gets_its_own_answer_or_a_refusal(model_folders):
             server.wait_for_metric(f"pointserve_{gauge}", 0)
         assert {entry["level"] for entry in server.log} == {"info"}
         assert len(server.log) == len(server.lines)
+
+
+@pytest.mark.long
+def test_large_files_at_once_stay_within_the_memory_limit(model_folders):
+    limit, cloud = 900 << 20, cloud_ply(1_000_000)
+    packed, too_many = gzip.compress(cloud, 1), cloud_ply(4_000_000)
+    with Server(model_folders["parts"], "--max-memory", limit, "--threads", 2) as server:
+
+        def send(body):
+            return server.client.post("/v1/segment", content=body).status_code
+
+        with ThreadPoolExecutor(8) as pool:
+            statuses = {status for _ in range(3) for status in pool.map(send, [cloud, packed] * 4)}
+        assert statuses == {200, 429}
+        assert send(too_many) == 413
+        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+        assert int(peak) << 10 < limit
 
 
 @pytest.mark.long

@@ -13,9 +13,11 @@ from pointserve.geometry.samples import Sample
 from pointserve.models import load
 from pointserve.models.options import Options
 from pointserve.server import scheduler as scheduling
-from pointserve.server.devices import Served
+from pointserve.server.devices import Served, local_devices
 from pointserve.server.lanes import SMALL_SAMPLE_POINTS
+from pointserve.server.problems import Problem
 from pointserve.server.scheduler import Scheduler
+from pointserve.server.settings import Settings
 from pointserve.server.steps import call, infer, label
 from pointserve.server.trace import Abandoned, Trace
 from tests.server.harness import cloud_ply, wait_for
@@ -244,6 +246,23 @@ def test_tiles_on_the_cpu_stay_within_the_networks_memory():
     device.open()
     assert (int(small.result()), scene.result()) == (99, [0, 1, 2])
     assert device.batches[:2] == [[0], [99]]
+    bench.scheduler.most_cpu_points = TILE - 1
+    with pytest.raises(Problem, match="too_large"):
+        bench.scene(Tiles([3])).result()
+
+
+@pytest.mark.parametrize(
+    ("asked", "names"),
+    [("auto", ["cuda:0", "cuda:2"]), ("cuda", ["cuda:0", "cuda:2"]), ("cuda:2", ["cuda:2"])],
+)
+def test_every_usable_gpu_is_a_device_unless_one_is_named(monkeypatch, asked, names):
+    monkeypatch.setattr("pointserve.models.device._obstacle", lambda n: "old" if n == 1 else None)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    monkeypatch.setattr("torch.cuda.current_device", lambda: 0)
+    devices = local_devices(Settings(device=asked), threads=4)
+    assert [(each.name, each.on_cpu, each.slots) for each in devices] == [
+        (name, False, 1) for name in names
+    ]
 
 
 def test_a_real_batch_gives_each_file_the_result_that_it_gets_alone(model_folders, monkeypatch):

@@ -151,7 +151,7 @@ class Server:
     def wait_until_listening(self):
         found = self.wait_for(lambda: [entry for entry in self.log if "url" in entry], "the port")
         self.url = self.client.base_url = found[0]["url"]
-        self.port = self.client.base_url.port
+        self.port = int(self.url.rpartition(":")[2])
         self.pid = found[0]["pid"]
 
     def wait_until_ready(self):

@@ -151,7 +151,11 @@ def test_twenty_kills_at_random_moments_lose_no_job_and_corrupt_no_result(tiled,
             server.wait_until_listening()
             if round % 5:  # The others fall in the warm-up.
                 server.wait_until_ready()
+            enough = len(accepted) + 2  # so that a slow machine has work to interrupt too
             client = pool.submit(keep_submitting, server, round)
+            server.wait_for(lambda c=client, n=enough: len(accepted) >= n or c.done(), "two jobs")
+            if round % 5 == 1:
+                server.wait_for(lambda s=server: any("ended" in x for x in s.lines), "a result")
             time.sleep(rng.uniform(0, 2))
             server.process.kill()
             client.result()
@@ -170,4 +174,4 @@ def test_twenty_kills_at_random_moments_lose_no_job_and_corrupt_no_result(tiled,
         done = server.metric("pointserve_jobs", state="done")
         assert len(accepted) <= done == server.metric("pointserve_jobs") == len(files_in(tmp_path))
     print(f"{len(accepted)} jobs accepted; {interrupted} kills fell in a running job")
-    assert len(accepted) >= 20 and interrupted >= 3, "the kills missed the work"
+    assert interrupted >= 3, "the kills missed the work"

@@ -14,7 +14,7 @@ from pointserve.models import load
 from pointserve.server.jobs.desk import Desk
 from pointserve.server.jobs.table import StoreError
 from pointserve.server.settings import Settings
-from tests.server.harness import CUBE, Server, assert_problem, cloud_ply, tiny_model
+from tests.server.harness import CUBE, Server, assert_problem, cloud_ply, tiny_model, wait_for
 from tests.server.jobs import faults
 from tests.server.jobs.clients import CLOUD, files_in, once, result, status, submit
 
@@ -111,13 +111,15 @@ def test_a_job_that_keeps_killing_the_server_fails_and_no_other_does(model_folde
         mate, killer, later = (submit(server, top_k=k) for k in (1, faults.KILL, 1))
         (tmp_path / "hold").unlink()
         assert server.exit_status() == -signal.SIGKILL
-    for _ in range(2):  # The first death was in company.
-        with start() as server:
-            assert server.exit_status() == -signal.SIGKILL
-    with start() as server:
-        server.wait_until_listening()
-        assert status(server, killer)["error"]["code"] == "crashed"
-        assert result(server, mate).content == result(server, later).content
+    for _ in range(3):  # The first death may have been in company, and not have counted.
+        with start() as server, suppress(httpx.TransportError):
+            server.wait_until_listening()
+            error = wait_for(lambda s=server: status(s, killer)["error"], "a death or a failure")
+            assert error["code"] == "crashed"
+            assert result(server, mate).content == result(server, later).content
+            return
+        assert server.exit_status() == -signal.SIGKILL
+    pytest.fail("the job is still being tried")
 
 
 @pytest.mark.long

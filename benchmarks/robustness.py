@@ -93,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             row = {"change": change.name, "files": scores.files, "clean": before, "changed": after}
             print(json.dumps(row), flush=True)
         else:
-            loss = f"{before - after:.1f}" + (" missed" if before - after > _MOST_LOSS else "")
+            loss = f"{before - after:z.1f}" + (" missed" if before - after > _MOST_LOSS else "")
             cells = change.name, scores.files, f"{before:.1f}", f"{after:.1f}", loss
             print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -9,7 +9,7 @@ import torch
 from ..geometry import InputError
 from ..geometry.rows import usable_rows
 from ..geometry.specs import TILE_FEATURES
-from ..models.networks import Task
+from ..models.networks import PointTransformerSettings, Task
 from ..ops import knn
 from .dataset import Dataset, Labelled
 
@@ -107,6 +107,11 @@ def default_preprocessing(
     if written["frame"] == "object":
         # A thin object fills few voxels, however many points it has.
         return {"voxel_size": 0.04, "min_points": 32} if network == "ptv3" else {}
+    least = {"min_points": PointTransformerSettings().min_points} if network == "ptv1" else {}
+    return {**least, **_scene_preprocessing(network, survey, written)}
+
+
+def _scene_preprocessing(network: str, survey: Survey, written: dict[str, Any]) -> dict[str, Any]:
     spacing = max(survey.spacing, 1e-6)
     if written["frame"] == "sensor" or written.get("tile_size") == 0:
         centre = {} if written["frame"] == "sensor" else {"centre": ("middle", "min")}

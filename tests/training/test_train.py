@@ -10,7 +10,9 @@ import torch
 import trimesh
 from safetensors.torch import load_file
 
+from pointserve.models import load
 from pointserve.training import loop
+from tests.geometry.villages import village
 from tests.training.made import ball, class_folders, lollipops, run, scores, write_cloud
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -199,3 +201,16 @@ def test_killed_run_ends_with_the_same_weights(tmp_path):
         for name in ("whole", "killed")
     )
     assert killed == whole and len(whole) == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("network", ["ptv1", "ptv2"])
+def test_one_scan_trains_a_scene_model(network, tmp_path):
+    points, labels = village(50, 1.2)
+    write_cloud(tmp_path / "data/scan.ply", points, label=labels)
+    options = "--frame", "scene", "--network", network, "--epochs", 2
+    assert run("train", tmp_path / "data", *options, "--output", tmp_path / "model") == 0
+    points, labels = village(50, 1.2, seed=5)
+    outpost = points[:20] + np.array([500, 0, 0])  # a tile with fewer points than the network takes
+    said = load(tmp_path / "model").predict(np.vstack([points, outpost])).labels
+    assert (said >= 0).all() and (said[:-20] == labels).mean() > 0.9

@@ -43,7 +43,9 @@ def model_and_data(args: argparse.Namespace) -> "tuple[Model, Dataset]":
     set_up_process(args.threads)
     model, keys = load_model(args.model, args), recipe_keys(args, "seed")
     if args.recipe:
-        return model, split(*plan(args.data, keys, model.manifest))[1]
+        dataset, recipe = plan(args.data, keys, model.manifest)
+        args.up = args.up or recipe.stated_up
+        return model, split(dataset, recipe)[1]
     return model, find_dataset(args.data, reading_of(keys), model.manifest)
 
 

@@ -213,8 +213,7 @@ def train(
     )
     output.mkdir(parents=True, exist_ok=True)
     draws = _DRAWS[recipe.preprocessing.frame](training.repeated(recipe.repeat), recipe, output)
-    # Object models must take Y and Z without being told.
-    up = None if recipe.preprocessing.frame == "object" and recipe.up != "x" else recipe.up
+    up = recipe.stated_up
     hints = Hints(up)
     validation.read_each(lambda file: prepare(file.shape, recipe.preprocessing, hints), "Checking")
 

@@ -61,6 +61,11 @@ class Recipe(Reading):
     meshes: MeshRecipe = MeshRecipe()
     scenes: SceneRecipe = SceneRecipe()
 
+    @property
+    def stated_up(self) -> Axis | None:
+        """What validation says of its files. Object models must take Y and Z without being told."""
+        return None if self.preprocessing.frame == "object" and self.up != "x" else self.up
+
 
 def read_recipe(path: Path) -> dict[str, Any]:
     try:

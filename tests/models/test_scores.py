@@ -16,6 +16,7 @@ from tests.conftest import shared
         ("ptv1-objects", ["modelnet40"]),
         ("ptv1-parts", ["coseg-aliens", "coseg-chairs", "coseg-vases", "human-body"]),
         ("tritrans-shrec11", ["shrec11"]),
+        ("tritrans-body", ["human-body"]),
     ],
 )
 def test_manifest_states_the_measured_score(name, sets, tmp_path, capsys):

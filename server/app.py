@@ -10,6 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Match
 
 from ..models.networks import Task
 from ..models.options import Options
@@ -85,8 +86,14 @@ def _json(content: object) -> Response:
 
 
 async def _no_route(request: Request, error: HTTPException) -> Response:
-    trace, headers = request.scope["trace"], error.headers or {}
+    trace, headers = request.scope["trace"], {}
     if error.status_code == 405:
+        # The router names the methods of only the first route that has the path.
+        routes = [
+            each for each in request.app.routes if each.matches(request.scope)[0] != Match.NONE
+        ]
+        methods = {name for each in routes for name in each.methods}
+        headers["Allow"] = ", ".join(sorted(methods | {"HEAD"} if "GET" in methods else methods))
         trace.code, detail = "wrong_method", f"this route takes {headers['Allow']}"
     else:
         trace.code, detail = "unknown_route", "there is no such route; /docs lists them"

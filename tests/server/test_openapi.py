@@ -18,6 +18,10 @@ def test_the_document_is_valid_and_the_page_shows_it(server, document):
     assert "/openapi.json" in server.client.get("/docs").text
 
 
+def test_a_wrong_method_is_told_every_right_one(server):
+    assert server.client.put("/v1/jobs/any").headers["allow"] == "DELETE, GET, HEAD"
+
+
 def test_the_parameters_are_the_options_and_the_served_models(document):
     def parameters(path):
         return {each["name"]: each for each in document["paths"][path]["post"]["parameters"]}

@@ -29,8 +29,10 @@ def run_schemathesis(server, folder, *arguments):
     variables = environment(
         SCHEMATHESIS_HOOKS="tests.server.schemathesis_hooks", PYTHONPATH=ROOT, no_proxy="127.0.0.1"
     )
-    assert subprocess.run(command, cwd=folder, env=variables).returncode == 0
-    assert not [entry for entry in server.log if "exception" in entry]
+    status = subprocess.run(command, cwd=folder, env=variables).returncode
+    failures = [entry["exception"] for entry in server.log if "exception" in entry]
+    assert not failures, "\n".join(failures)
+    assert status == 0
 
 
 def test_a_few_requests_to_each_route(server, tmp_path):

@@ -61,6 +61,12 @@ def _by_class(key: str, given: Mapping[str, Any], dataset: Dataset, rest: Any = 
     return [given.get(name, rest) for name in dataset.classes]
 
 
+def _colors(dataset: Dataset, recipe: Recipe) -> tuple[str, ...]:
+    if recipe.colors:
+        return tuple(_by_class("colors", recipe.colors, dataset))
+    return distinct_colors(len(dataset.classes))
+
+
 def _asprs_codes(dataset: Dataset, recipe: Recipe) -> tuple[int, ...] | None:
     """The recipe's; else, for labels that are a LAS file's classes, each class's first code."""
     if recipe.asprs_codes:
@@ -89,7 +95,7 @@ def _manifest(dataset: Dataset, recipe: Recipe) -> Manifest:
             network=recipe.network,
             preprocessing=recipe.preprocessing,
             classes=dataset.classes,
-            colors=distinct_colors(len(dataset.classes)),
+            colors=_colors(dataset, recipe),
             asprs_codes=_asprs_codes(dataset, recipe),
             one_group_per_shape=dataset.grouped,
             data=recipe.data,

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt, TypeAdapter, ValidationError
 from ..geometry import InputError
 from ..geometry.frame import Axis
 from ..geometry.specs import Preparation
-from ..models.manifest import Manifest
+from ..models.manifest import Color, Manifest
 from ..models.networks import NetworkSettings
 from ..models.validation import one_line
 from . import defaults
@@ -46,6 +46,7 @@ class Recipe(Reading):
     preprocessing: Preprocessing
     up: Axis = "z"
     asprs_codes: dict[str, int] | None = None
+    colors: dict[str, Color] | None = None
     hold_out: tuple[str, ...] = ()
     repeat: dict[str, PositiveInt] = Field(default_factory=dict)
     validate_every: PositiveInt | None = None

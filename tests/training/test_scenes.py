@@ -7,11 +7,15 @@ import torch
 
 from pointserve import ops
 from pointserve.models import load
+from pointserve.models.catalog import BUNDLED
+from pointserve.models.folder import read_manifest
 from pointserve.models.networks.ptv3_layers import Convolution
-from pointserve.training.recipe import plan
+from pointserve.training.loop import _manifest
+from pointserve.training.recipe import plan, read_recipe
 from pointserve.training.scans import density_of
 from pointserve.training.scenes import SceneDraws
 from pointserve.training.sparse_convolution import convolve
+from tests.conftest import ROOT
 from tests.geometry.villages import village
 
 from .made import run
@@ -81,6 +85,13 @@ def test_labels_stay_with_their_points(surveys, tmp_path, preprocessing):
         assert len(np.unique(sample.points, axis=0)) <= 2000
     again = draws.draw(0, np.random.default_rng(19))[0]
     np.testing.assert_array_equal(again.points, sample.points)
+
+
+def test_bundled_recipe_gives_the_bundled_manifest(surveys):
+    dataset, recipe = plan(surveys, read_recipe(ROOT / "recipes/ptv3-aerial.toml"))
+    made, bundled = _manifest(dataset, recipe), read_manifest(BUNDLED / "ptv3-aerial")
+    for key in ("network", "preprocessing", "classes", "colors", "asprs_codes", "licence"):
+        assert getattr(made, key) == getattr(bundled, key)
 
 
 def test_las_files_train_a_tiled_model_with_no_recipe(surveys, tmp_path):

@@ -47,7 +47,7 @@ class Shedder:
 
     def __init__(self, service: Service, metrics: Metrics) -> None:
         self._admission, self._metrics = service.admission, metrics
-        self._max_bytes = service.limits.max_bytes
+        self._keys, self._max_bytes = service.keys, service.limits.max_bytes
         self._routes = {
             f"{prefix}{route}".encode(): route
             for route in ROUTES.values()
@@ -67,6 +67,8 @@ class Shedder:
         digits = named.get(b"content-length", b"")
         if not route or not 0 < len(digits) < 20 or b"origin" in named:  # CORS is the app's.
             return None
+        if self._keys and not self._keys.caller(named.get(b"authorization", b"").decode("latin-1")):
+            return None  # A stranger learns nothing of the load or the limits, and must not retry.
         size = int(digits)
         canned = self._too_large if is_too_large(size, self._max_bytes) else self._busy
         self._count(route, canned.status)

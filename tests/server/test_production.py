@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from threading import Event
 
 import httpx
@@ -28,6 +28,7 @@ KEY = "0123456789abcdef0123"
 BEARER = {"Authorization": f"Bearer {KEY}"}
 PAGE = "https://app.example"
 SEGMENT = "/v1/segment?model=parts"
+MAX_REQUESTS = 8
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,7 @@ def models(model_folders, tmp_path_factory):
 def keyed(models):
     options = ["--models-dir", models, "--models-poll", 0.05, "--root-path", "/pointserve"]
     options += ["--cors-origins", PAGE, "--shutdown-delay", PATIENCE, "--threads", 1]
+    options += ["--max-requests", MAX_REQUESTS]
     with Server("parts", *options, env={"POINTSERVE_API_KEYS": f"{KEY},{KEY[::-1]}"}) as server:
         server.client.headers.update(BEARER)
         yield server
@@ -80,6 +82,22 @@ def test_a_wrong_key_is_refused_before_the_body_and_no_key_is_logged(keyed):
     assert reply.is_success
     keyed.logged(reply.headers["x-request-id"])
     assert not any(KEY in line for line in keyed.lines)
+
+
+def test_a_full_server_checks_the_key_first(keyed):
+    with ExitStack() as uploads:
+        for _ in range(MAX_REQUESTS):
+            uploads.enter_context(keyed.begin_post(SEGMENT, Content_Length=999, **BEARER))
+        keyed.wait_for_metric("pointserve_requests_in_flight", MAX_REQUESTS)
+        for size, status in ((999, 429), (10**12, 413)):
+            for key, expected in (
+                (BEARER, status),
+                ({}, 401),
+                ({"Authorization": "Bearer é"}, 401),
+            ):
+                with keyed.begin_post(SEGMENT, Content_Length=size, **key) as sending:
+                    assert read_reply(sending).status_code == expected
+    keyed.wait_for_metric("pointserve_requests_in_flight", 0)
 
 
 def test_only_the_listed_origin_may_read_replies(stranger):

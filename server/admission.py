@@ -87,9 +87,12 @@ class Admission:
                     if place.background and self._next in (None, place):
                         self._next = place if self._job_memory + memory <= most else None
                     raise overloaded(f"files that need {self.memory >> 20:,} MiB of memory")
-                if not (load.small or place.background):
-                    if self._next and before.small:
+                if self._next and not place.background and memory > place.memory:
+                    # Small files keep to their own part, or a stream of them could fill the job's.
+                    spills = self.memory - self._large_memory + memory > self.max_memory - most
+                    if spills if load.small else before.small:
                         raise overloaded("a job that is waiting for memory")
+                if not (load.small or place.background):
                     if _passes(self.bytes, before.size, load.size, self.max_bytes):
                         raise overloaded(f"{self.bytes:,} bytes of other uploads")
                     if _passes(self.points, before.points, load.points, self.max_points):

@@ -103,6 +103,22 @@ def test_a_waiting_job_holds_back_large_requests_only_if_they_are_in_its_way():
     holding(admission, 2 * MIB)
 
 
+@pytest.mark.parametrize("size", [MIB, 2 * MIB])
+def test_a_stream_of_requests_cannot_keep_a_job_waiting(size):
+    admission = admission_with(memory=200 * MIB)
+    stream = [holding(admission, size) for _ in range(4)]
+    job = admission.admit(LIMITS, background=True)
+    for _ in range(20):
+        with suppress(Problem):
+            job.expect(20 * MIB)
+            break
+        with suppress(Problem):
+            stream.append(holding(admission, size))
+        stream.pop(0).release()
+    assert job.memory
+    holding(admission, 1000)
+
+
 def test_no_order_of_events_passes_the_memory_limit_or_leaks_room():
     dice, admission, places = random.Random(0), admission_with(memory=500 * MIB), []
     for _ in range(3000):

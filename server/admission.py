@@ -28,14 +28,16 @@ class Load(NamedTuple):
     size: int = 0
     points: int = 0
     faces: int = 0
+    network: int = 0  # the bytes that its largest pass needs beyond the networks' own part
 
     def memory(self, job: bool) -> int:
         byte, point = (_JOB_BYTE_COST, _JOB_POINT_COST) if job else (_BYTE_COST, _POINT_COST)
-        return byte * self.size + point * self.points + _FACE_COST * self.faces
+        return byte * self.size + point * self.points + _FACE_COST * self.faces + self.network
 
     @property
     def small(self) -> bool:
-        return self.size <= SMALL_UPLOAD and max(self.points, self.faces) <= SMALL_POINTS
+        few = max(self.points, self.faces) <= SMALL_POINTS
+        return few and self.size <= SMALL_UPLOAD and not self.network
 
 
 class Admission:
@@ -44,12 +46,13 @@ class Admission:
     Attributes:
         requests, bytes, points: what direct requests hold.
         memory, max_memory: the estimated need of all work, jobs included, and the room for it.
+        network_memory: what the networks on the CPU have besides.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.max_requests = settings.max_requests
         self.max_bytes, self.max_points = settings.max_buffered_bytes, settings.max_buffered_points
-        self.max_memory = math.inf
+        self.max_memory = self.network_memory = math.inf
         self.requests = self.bytes = self.points = self.memory = 0
         self._large_memory = self._job_memory = 0
         self._next: Place | None = None  # a job that only direct requests keep waiting
@@ -71,7 +74,7 @@ class Admission:
             raise Problem(
                 "too_large",
                 f"the file needs about {need >> 20:,} MiB of memory, and this server has "
-                f"{int(most) >> 20:,} MiB for one file",
+                f"{int(most) >> 20:,} MiB for one file; send it in parts",
             )
         memory = int(min(load.memory(place.background), most))
         with self._lock:
@@ -151,8 +154,13 @@ class Place:
 
     def settle(self, shape: Shape) -> None:
         """Replace the guess, once the file has been read."""
-        self._known = Load(self._known.size, len(shape.points), shape.face_count)
+        self._known = self._known._replace(points=len(shape.points), faces=shape.face_count)
         self._admission._move(self, self._known, self._known)
+
+    def expect_pass(self, need: int) -> None:
+        """Make room for a network that will take this many bytes over one of the file's samples."""
+        if (beyond := need - self._admission.network_memory) > 0:
+            self._grow(Load(network=int(beyond)))
 
     async def wait(self, size: int) -> None:
         """`expect`, when there is room: also for all that an earlier read was refused."""
@@ -170,7 +178,7 @@ class Place:
 
     def _grow(self, asked: Load, guess: int = 0) -> None:
         self._known = Load(*map(max, self._known, asked))
-        load = Load(*map(max, self.load, self._known, (0, guess, 0)))
+        load = Load(*map(max, self.load, self._known, Load(points=guess)))
         if load != self.load:
             self._admission._move(self, load, self._known)
 

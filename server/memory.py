@@ -5,20 +5,32 @@ import mmap
 from pathlib import Path
 from typing import NamedTuple
 
+from ..models.manifest import Manifest
+
 _log = logging.getLogger(__name__)
 
 _FOR_NETWORKS = 0.25
-# Roughly, the bytes that a small and a large network need for each point of a batch.
-_LEAST_A_POINT, _MOST_A_POINT = 1 << 10, 4 << 10
+# The published scene networks need 2 to 3.2 KiB for each point of a pass. Several of a tile's
+# points share a voxel, and most of the work.
+_BYTES_A_POINT, _BYTES_A_TILE_POINT = 4 << 10, 1 << 10
 _LEAST_ROOM = 64 << 20
 
 
 class Shares(NamedTuple):
-    """For files, in bytes; and for networks on the CPU, in points: together, and in one sample."""
+    """The bytes for files, and for networks on the CPU."""
 
     files: int
-    network_points: int
-    sample_points: int
+    networks: int
+
+    @property
+    def network_points(self) -> int:
+        return self.networks // _BYTES_A_POINT
+
+
+def pass_memory(manifest: Manifest, points: int) -> int:
+    """Roughly what a model's network needs on the CPU, for a sample of so many points."""
+    tiled = getattr(manifest.preprocessing, "tile_size", None)
+    return points * (_BYTES_A_TILE_POINT if tiled else _BYTES_A_POINT)
 
 
 def divide_memory(limit: int) -> Shares:
@@ -28,7 +40,7 @@ def divide_memory(limit: int) -> Shares:
         _log.warning("The idle server holds %d MiB, of a limit of %d MiB", own >> 20, limit >> 20)
     room = max(limit - own, _LEAST_ROOM)
     networks = int(room * _FOR_NETWORKS)
-    return Shares(room - networks, networks // _MOST_A_POINT, room // _LEAST_A_POINT)
+    return Shares(room - networks, networks)
 
 
 def _resident() -> int:

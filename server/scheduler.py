@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from .devices import Device, Served
 from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, lane_for
-from .problems import Problem
 from .tickets import Pass, Steps, Ticket
 from .trace import Trace
 from .workers import Turn, Worker
@@ -42,7 +41,6 @@ class Scheduler:
     Attributes:
         on_batch: is told each batch's model, device, clouds and seconds.
         cpu_points: the points that networks may have in memory at once; one batch always may.
-        most_cpu_points: those past which even one sample is refused.
     """
 
     def __init__(self, devices: Sequence[Device], threads: int, workers: int | None = None) -> None:
@@ -50,7 +48,7 @@ class Scheduler:
         self.threads = threads
         self.workers = min(threads, workers or _MOST_WORKERS)
         self.on_batch: Callable[[str, str, int, float], None] = lambda *_: None
-        self.cpu_points = self.most_cpu_points = math.inf
+        self.cpu_points = math.inf
         self._networks_on_cpu = any(device.on_cpu for device in devices)
         self._lock = Lock()
         self._lanes = Lanes()
@@ -287,12 +285,6 @@ class Scheduler:
         served: Served = batch.passes[0].served
         logits = []
         try:
-            if device.on_cpu and batch.points > self.most_cpu_points:
-                raise Problem(
-                    "too_large",
-                    f"the model would see {batch.points:,} points at once, and this server has "
-                    f"memory for about {self.most_cpu_points:,}; send the scan in parts",
-                )
             logits = served.copies[device].infer([each.sample for each in batch.passes])
             self.on_batch(
                 served.pipeline.name, device.name, len(logits), perf_counter() - batch.began

@@ -75,8 +75,8 @@ class Service:
         if self.settings.max_memory:
             shares = divide_memory(self.settings.max_memory)
             self.admission.max_memory = shares.files
+            self.admission.network_memory = shares.networks
             self.scheduler.cpu_points = shares.network_points
-            self.scheduler.most_cpu_points = shares.sample_points
         self.ready = True
 
     def check_alive(self) -> None:
@@ -106,7 +106,7 @@ class Service:
 
         def work(pieces: list[bytes], place: Place) -> Steps[bytes]:
             shape = _read(envelope, pieces, options, place, trace)
-            prediction = yield from label(served, shape, options, trace)
+            prediction = yield from label(served, shape, options, trace, place=place)
             with trace.stage("write"):
                 return prediction.encode(options.output)
 

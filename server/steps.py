@@ -11,8 +11,10 @@ from ..geometry import Shape
 from ..geometry.samples import Sample
 from ..models.options import Options
 from ..models.prediction import Classification, Segmentation
+from .admission import Place
 from .devices import Served
 from .lanes import SMALL_POINTS
+from .memory import pass_memory
 from .tickets import Pass, Steps
 from .trace import Trace
 
@@ -28,10 +30,12 @@ def label(
     options: Options,
     trace: Trace,
     progress: Callable[[int, int], None] | None = None,
+    place: Place | None = None,
 ) -> Steps[Classification | Segmentation]:
     """`Pipeline.run`, with the next samples being made while the devices have the last ones.
 
-    `progress(done, total)` counts samples, and is called on a worker.
+    `progress(done, total)` counts samples, and is called on a worker. `place` grows to hold each
+    pass before it runs.
     """
     model = served.pipeline
     trace.points = len(shape.points)
@@ -49,6 +53,8 @@ def label(
         window = 1 + sum([1 if device.on_cpu else 2 * device.slots for device in served.copies])
         with trace.stage("prepare"):
             fresh = list(islice(samples, max(0, min(window - len(out), _SAMPLES_A_STEP))))
+        if place and fresh and any(device.on_cpu for device in served.copies):
+            place.expect_pass(pass_memory(model.manifest, max([len(s.points) for s in fresh])))
         out += fresh
         if not out:
             break

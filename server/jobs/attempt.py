@@ -83,7 +83,7 @@ class Attempt:
         served = self._model()
         shape = self._read(options)
         self._enter("prepare")
-        prediction = yield from label(served, shape, options, self.trace, self._count)
+        prediction = yield from label(served, shape, options, self.trace, self._count, self._place)
         if (weights := served.pipeline.manifest.weights_sha256) != self.job.weights:
             self.job = replace(self.job, weights=weights)
             prediction = replace(prediction, notes=(*prediction.notes, _REPLACED))

@@ -83,7 +83,7 @@ class _Routes:
             with trace.stage("read"):
                 shape, options = inference.read(pieces, place.limits)
             place.settle(shape)
-            prediction = yield from label(served, shape, options, trace)
+            prediction = yield from label(served, shape, options, trace, place=place)
             with trace.stage("write"):
                 return inference.write(prediction)
 

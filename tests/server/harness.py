@@ -56,10 +56,12 @@ def cloud_ply(count, seed=0):
     return header.encode() + points.tobytes()
 
 
-def tiny_model(folder, task, seed=0):
+def tiny_model(folder, task, seed=0, **fields):
     """Write a model folder with random weights, and return it."""
     network = PointTransformerSettings(channels=(32, 32), depths=(0, 1), neighbours=(8, 8))
-    manifest = Manifest(task=task, network=network, classes=CLASSES, colors=distinct_colors(3))
+    manifest = Manifest(
+        task=task, network=network, classes=CLASSES, colors=distinct_colors(3), **fields
+    )
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         save(folder, manifest, manifest.build_network())

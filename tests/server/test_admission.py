@@ -119,6 +119,19 @@ def test_a_stream_of_requests_cannot_keep_a_job_waiting(size):
     holding(admission, 1000)
 
 
+def test_what_a_pass_needs_beyond_the_networks_part_counts_as_its_files():
+    admission = admission_with(memory=200 * MIB)
+    admission.network_memory = 50 * MIB
+    first, second = holding(admission, 1000), holding(admission, 1000)
+    before = admission.memory
+    first.expect_pass(50 * MIB)
+    assert admission.memory == before
+    first.expect_pass(150 * MIB)
+    assert admission.memory == before + 100 * MIB
+    assert refusal(lambda: second.expect_pass(150 * MIB)).code == "overloaded"
+    assert refusal(lambda: second.expect_pass(250 * MIB)).code == "too_large"
+
+
 def test_no_order_of_events_passes_the_memory_limit_or_leaks_room():
     dice, admission, places = random.Random(0), admission_with(memory=500 * MIB), []
     for _ in range(3000):

@@ -10,7 +10,7 @@ from pointserve.server.admission import Admission
 from pointserve.server.jobs.attempt import job_limits
 from pointserve.server.settings import Settings
 from tests.server.faults import HOLD, prelude
-from tests.server.harness import CUBE, Server, assert_problem, cloud_ply
+from tests.server.harness import CUBE, Server, assert_problem, cloud_ply, tiny_model
 from tests.server.jobs.clients import once, submit
 
 
@@ -49,6 +49,25 @@ def test_jobs_and_direct_requests_make_room_for_each_other(model_folders, tmp_pa
             "error"
         ]
         assert (error["code"], "memory" in error["detail"]) == ("too_large", True)
+        server.wait_for_metric("pointserve_reserved_memory_bytes", 0)
+
+
+@pytest.mark.long
+def test_a_pass_over_a_whole_scan_takes_its_room_beside_other_files(tmp_path):
+    scene = {"frame": "scene", "voxel_size": 0.02, "min_points": 64}
+    model = tiny_model(tmp_path / "rooms", "segmentation", preprocessing=scene)
+    # The least room: 16 MiB for the networks, and 43 MiB for large files.
+    with Server(model, "--max-memory", "1MiB", "--client-timeout", 900, "--threads", 1) as server:
+        scan = cloud_ply(10_000)
+        reply = server.client.post("/v1/segment", content=cloud_ply(20_000))
+        assert_problem(reply, 413, "too_large", "in parts")
+        with server.begin_post("/v1/segment", Content_Length=12 * 150_000):
+            server.wait_for_metric("pointserve_buffered_points", 150_000)
+            assert_problem(server.client.post("/v1/segment", content=scan), 429, "overloaded")
+            id = submit(server, scan)
+            server.wait_for(lambda: any("waits for memory" in x for x in server.lines), "the wait")
+        assert once(server, id, state="done")["points"] == 10_000
+        assert server.client.post("/v1/segment", content=scan).is_success
         server.wait_for_metric("pointserve_reserved_memory_bytes", 0)
 
 

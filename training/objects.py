@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .recipe import Recipe
 
 _NOISY_SHARE, _MOST_NOISE = 0.25, 0.01  # of the draws; in radii
-_SIDEWAYS_SHARE = 0.12
+_SIDEWAYS_SHARE = 0.16
 
 
 class ObjectRecipe(Record):
@@ -137,5 +137,7 @@ def _random_pose(changes: ObjectRecipe, random: np.random.Generator) -> NDArray[
     if changes.mirror:
         scales[0] *= random.choice([-1, 1])
     angle = random.uniform(0, 2 * np.pi)
+    if random.random() < 0.5:  # Most files are square to their axes, also when on their side.
+        angle -= angle % (np.pi / 2)
     cos, sin = np.cos(angle), np.sin(angle)
     return np.diag(scales) @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])

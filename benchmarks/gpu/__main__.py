@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = ("-m", "pytest", "-m", "gpu", "-q", "tests/ops", "tests/gpu", "tests/training")
+TESTS = ("-m", "pytest", "-m", "gpu", "-q", "tests/ops", "tests/gpu")
+TRAINING = ("-m", "pytest", "-m", "gpu", "-q", "tests/training")
 
 
 def checkout_environment(folder: Path) -> dict[str, str]:
@@ -26,10 +28,14 @@ def checkout_environment(folder: Path) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--only", choices=["tests", "benchmarks"])
+    parser.add_argument("--only", choices=["tests", "training", "benchmarks"])
     parser.add_argument("--sizes", nargs="+", default=[], help="points, in place of the usual")
     args = parser.parse_args()
     steps = {"tests": TESTS, "benchmarks": ("-m", "benchmarks.gpu.races", *args.sizes)}
+    if find_spec("laspy") and find_spec("trimesh"):
+        steps["training"] = TRAINING
+    else:
+        print("The training tests are left out: they need requirements-dev.txt installed.")
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         environment = checkout_environment(Path(folder))

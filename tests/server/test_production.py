@@ -150,7 +150,9 @@ def test_behind_nginx_under_a_prefix(keyed, proxied):
     for sent in ({"content": CUBE}, {"files": {"file": padded}}, {"content": [CUBE]}):
         assert proxied.post(SEGMENT, **sent).json() == direct
     assert_problem(proxied.get("/v1/models", headers={"Authorization": ""}), 401, "unauthorized")
-    assert_problem(proxied.post("/v1/segment?model=none", content=padded), 404, "unknown_model")
+    # nginx ends a connection whose upload was refused part-way, so it must not be used again.
+    early = proxied.post("/v1/segment?model=none", content=padded, headers={"Connection": "close"})
+    assert_problem(early, 404, "unknown_model")
     assert proxied.get("/v2/models/none").json()["error"]
     assert proxied.get("/openapi.json").json()["servers"] == [{"url": "/pointserve"}]
     for page in map(proxied.get, ("/", "/docs")):

@@ -15,8 +15,8 @@ from laspy.vlrs.known import WktCoordinateSystemVlr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from pointserve import ops
 from pointserve.geometry import Shape, read
+from pointserve.geometry.nearest import nearest_points
 from pointserve.geometry.surface import face_centroids, sample_surface
 from pointserve.geometry.triangles import triangulate
 from pointserve.training.dataset import Labelled
@@ -123,8 +123,7 @@ def _between_neighbours(
 ) -> NDArray[np.float64]:
     """A place in a triangle of each row and two of its six nearest points."""
     cloud = torch.from_numpy(points - points.mean(axis=0)).float()
-    bounds = torch.tensor([0, len(points)])
-    near = ops.knn(cloud, bounds, cloud, bounds, 7)[0].numpy()
+    near = nearest_points(cloud, cloud, 7)[0].numpy()
     others = near[rows[:, None], random.integers(1, 7, (len(rows), 2))]
     shares = random.dirichlet([1, 1, 1], len(rows))
     return np.einsum("nc,nca->na", shares, points[np.column_stack([rows, others])])

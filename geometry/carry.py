@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..ops import interpolate, knn
+from ..ops import interpolate
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
+from .nearest import nearest_points
 from .rows import Rows, finite_rows, usable_rows
 from .samples import Labels, On
 from .shape import Shape
@@ -28,13 +28,6 @@ def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
         return shape.points, usable_rows(shape)
     centroids = face_centroids(shape)
     return centroids, finite_rows(centroids)
-
-
-def _nearest(
-    seen: NDArray[np.float32], queries: NDArray[np.float32], k: int
-) -> tuple[Tensor, Tensor]:
-    offsets, bounds = torch.tensor([0, len(seen)]), torch.tensor([0, len(queries)])
-    return knn(torch.from_numpy(seen), offsets, torch.from_numpy(queries), bounds, k)
 
 
 def best_labels(probabilities: Tensor) -> Labels:
@@ -56,7 +49,7 @@ def interpolate_labels(
     for start in range(0, len(places if isinstance(usable, slice) else usable), step):
         chunk = slice(start, start + step)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
-        nearest = _nearest(seen, frame.normalize(places[rows]), _NEIGHBOURS)
+        nearest = nearest_points(seen, frame.normalize(places[rows]), _NEIGHBOURS)
         labels[rows], confidence[rows] = best_labels(interpolate(probabilities, *nearest))
     return labels, confidence
 
@@ -66,7 +59,7 @@ def nearest_rows(
 ) -> NDArray[np.int64]:
     """The row of `seen` nearest to each query. Queries in a voxel of `tolerance` share a search."""
     voxels = Voxels(queries, tolerance)
-    return _nearest(seen, queries[voxels.firsts], 1)[0].numpy()[voxels.of_point, 0]
+    return nearest_points(seen, queries[voxels.firsts], 1)[0].numpy()[voxels.of_point, 0]
 
 
 def copy_labels(probabilities: Tensor, slots: NDArray[np.int64]) -> Labels:

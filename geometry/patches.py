@@ -3,18 +3,16 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ..ops import knn
 from ..ops.jit import kernel
+from .nearest import nearest_points
 from .specs import PATCH_FEATURES
 
 
 def patch_rows(points: NDArray[np.float32], size: int) -> NDArray[np.int64]:
     """The rows of each point's nearest points, itself among them."""
-    cloud, bounds = torch.from_numpy(points), torch.tensor([0, len(points)])
-    return knn(cloud, bounds, cloud, bounds, size)[0].numpy()
+    return nearest_points(points, points, size)[0].numpy()
 
 
 @kernel()

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..ops import knn
 from .errors import InputError
+from .nearest import nearest_points
 from .specs import ScenePreparation
 
 _PROBES = 1024
@@ -46,8 +46,7 @@ def _spacing(points: NDArray[np.float32]) -> float:
     """The median distance from a point to the next; infinite for one point."""
     sources = torch.from_numpy(points)
     probes = sources[:: max(len(points) // _PROBES, 1)].contiguous()
-    bounds = torch.tensor([0, len(sources)]), torch.tensor([0, len(probes)])
-    return float(knn(sources, bounds[0], probes, bounds[1], 2)[1][:, 1].median())
+    return float(nearest_points(sources, probes, 2)[1][:, 1].median())
 
 
 def _check_scale(span: float, spacing: float, widest: float, spec: ScenePreparation) -> None:

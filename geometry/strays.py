@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ..ops import knn
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
+from .nearest import nearest_points
 from .rows import probe_rows
 
 _PROBES = 2048  # points that stand for the cloud
@@ -47,10 +46,8 @@ def stray_rows(points: NDArray[np.float64]) -> NDArray[np.int64]:
     frame = Frame(tuple((low / 2 + high / 2).tolist()), size)
     usual = probes[:: len(probes) // _SPACING_PROBES]
     known, asked = (
-        torch.from_numpy(frame.normalize(array))
-        for array in (probes, np.concatenate([usual, points[suspects]]))
+        frame.normalize(array) for array in (probes, np.concatenate([usual, points[suspects]]))
     )
-    bounds = torch.tensor([0, len(known)]), torch.tensor([0, len(asked)])
-    distances = knn(known, bounds[0], asked, bounds[1], _COMPANY)[1][:, -1].numpy()
+    distances = nearest_points(known, asked, _COMPANY)[1][:, -1].numpy()
     reach = max(_REACH, _SPACINGS * np.median(distances[: len(usual)]))
     return suspects[distances[len(usual) :] > reach]

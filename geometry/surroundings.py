@@ -7,12 +7,11 @@ Trained weights depend on every constant here. Lengths are in voxels throughout.
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from ..ops import knn
 from ..ops.jit import kernel
 from .arrays import kernel_input
+from .nearest import nearest_points
 from .specs import FEATURE_WIDTHS
 
 Floats = NDArray[np.float32]
@@ -202,8 +201,7 @@ def _relief(points: Any, is_stray: Any, columns: int, lines: int) -> Any:
 
 def surroundings(points: Floats) -> dict[str, Floats]:
     """The `surface` and `relief` columns of a tile's points, given in voxels, x and y from 0."""
-    cloud, bounds = torch.from_numpy(points), torch.tensor([0, len(points)])
-    near, distances = (found.numpy() for found in knn(cloud, bounds, cloud, bounds, _MANY))
+    near, distances = (found.numpy() for found in nearest_points(points, points, _MANY))
     if len(points) < _MANY:  # The farthest neighbour fills the spare slots.
         for found in (near, distances):
             found[:, len(points) :] = found[:, len(points) - 1, None]

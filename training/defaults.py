@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from ..geometry import InputError
+from ..geometry.nearest import nearest_points
 from ..geometry.rows import usable_rows
 from ..geometry.specs import TILE_FEATURES
 from ..models.networks import PointTransformerSettings, Task
-from ..ops import knn
 from .dataset import Dataset, Labelled
 
 _SURVEYED = 5  # Files that stand for the data.
@@ -79,9 +79,8 @@ def _measure(file: Labelled) -> tuple[float, ...]:
         raise InputError("too_few_points", "it has under two usable points")
     points = torch.from_numpy(points - np.median(points, axis=0)).float()
     probes = points[:: max(len(points) // _PROBES, 1)].contiguous()
-    bounds = torch.tensor([0, len(points)]), torch.tensor([0, len(probes)])
     # On a surface, the circle that holds nine points has a radius of about 1.7 spacings.
-    reach = knn(points, bounds[0], probes, bounds[1], min(10, len(points)))[1][:, -1].median()
+    reach = nearest_points(points, probes, min(10, len(points)))[1][:, -1].median()
     width = (probes.quantile(0.99, dim=0) - probes.quantile(0.01, dim=0)).max()
     surveyed = shape.format in ("las", "laz")
     return len(points), shape.face_count, float(width), float(reach) / 1.7, surveyed

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
 from ..geometry import InputError, Shape
 from ..geometry.frame import Frame
+from ..geometry.nearest import nearest_points
 from ..geometry.objects import OVERSAMPLING, PreparedObject, visible_points
 from ..geometry.prepare import prepare
 from ..geometry.samples import Hints
 from ..geometry.specs import ObjectPreparation
 from ..models.validation import Record
-from ..ops import knn
 from .dataset import Dataset, Labelled
 from .draws import NO_CLASS, Drawn
 from .shelf import Shelf
@@ -106,17 +105,16 @@ class ObjectDraws:
             kept, on_its_side = np.arange(len(cloud.points)), False
             seen = PreparedObject(Shape(cloud.points.astype(np.float64)), spec, Hints(up="z"))
         labels = cloud.labels if len(cloud.labels) == 1 else cloud.labels[kept[seen.rows]]
-        return seen.sample, np.full_like(
-            labels, NO_CLASS
-        ) if on_its_side and spec.upright else labels
+        if on_its_side and spec.upright:
+            labels = np.full_like(labels, NO_CLASS)
+        return seen.sample, labels
 
 
 def _nearest_vertices(shape: Shape, points: NDArray[np.float64]) -> NDArray[np.int64]:
     frame = Frame.around(points)
     vertices, rows, _ = visible_points(Shape(shape.points), 0)
-    sources, queries = (torch.from_numpy(frame.normalize(array)) for array in (vertices, points))
-    bounds = torch.tensor([0, len(sources)]), torch.tensor([0, len(queries)])
-    return rows[knn(sources, bounds[0], queries, bounds[1], 1)[0][:, 0].numpy()]
+    sources, queries = frame.normalize(vertices), frame.normalize(points)
+    return rows[nearest_points(sources, queries, 1)[0][:, 0].numpy()]
 
 
 def _warp(

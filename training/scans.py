@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ..geometry import InputError, Shape
 from ..geometry.features import find_intensity
 from ..geometry.frame import Axis
+from ..geometry.nearest import nearest_points
 from ..geometry.prepare import settle_hints
 from ..geometry.rows import probe_rows, usable_rows
 from ..geometry.samples import Hints
 from ..geometry.scenes import scene_axes
 from ..geometry.specs import ScenePreparation
 from ..geometry.tiling import Tiling
-from ..ops import knn
 from .dataset import Labelled
 from .shelf import Shelf
 
@@ -47,8 +47,7 @@ def density_of(points: NDArray[np.float64]) -> float:
         values = points[:, axis] - np.median(points[probes, axis])
         flat[:, axis] = torch.from_numpy(values.clip(-1e9, 1e9))
     count = min(_DENSITY_NEIGHBOURS, len(points))
-    bounds = torch.tensor([0, len(flat)]), torch.tensor([0, len(probes)])
-    reach = float(knn(flat, bounds[0], flat[probes], bounds[1], count)[1][:, -1].median())
+    reach = float(nearest_points(flat, flat[probes], count)[1][:, -1].median())
     if not reach:
         raise InputError("too_few_points", "most of its points are in the same places")
     return count / (math.pi * reach**2)

@@ -1,5 +1,6 @@
 """A load generator cheap enough to share the server's cores: ready-made bytes on bare sockets."""
 
+import math
 import random
 import re
 import selectors
@@ -26,12 +27,20 @@ class Shot:
     is_right: Callable[[bytes], bool] = bool
 
 
-def post(target: str, body: bytes, declared: int | None = None) -> bytes:
+def post(target: str, body: bytes, declared: int | None = None, headers: str = "") -> bytes:
     """With `declared`, only the head of a body of that size, as curl sends before a large one."""
-    ask = "Expect: 100-continue\r\n" if declared else ""
+    headers += "Expect: 100-continue\r\n" if declared else ""
     size = declared or len(body)
-    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\n{ask}Content-Length: {size}\r\n\r\n"
+    head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\n{headers}Content-Length: {size}\r\n\r\n"
     return head.encode() + body
+
+
+def post_form(target: str, name: str, file: bytes) -> bytes:
+    """A file as `curl --form file=@name` sends it."""
+    mark = "-" * 24 + "dOp3hQy0Vb7XcT5nLr2wZa"
+    head = f'--{mark}\r\nContent-Disposition: form-data; name="file"; filename="{name}"\r\n\r\n'
+    body = head.encode() + file + f"\r\n--{mark}--\r\n".encode()
+    return post(target, body, headers=f"Content-Type: multipart/form-data; boundary={mark}\r\n")
 
 
 _PROBE = Shot("probe", b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 0, 200)
@@ -46,6 +55,7 @@ class Outcome:
     completed: int = 0
     statuses: Counter[int] = field(default_factory=Counter)
     wrong: Counter[str] = field(default_factory=Counter)
+    reply_seconds: list[float] = field(default_factory=list)
     probe_seconds: list[float] = field(default_factory=list)
     resident_bytes: list[int] = field(default_factory=list)
 
@@ -59,31 +69,35 @@ class _Call:
 
 
 class Flood:
-    """Sends a mix of requests to a server on loopback, and watches its health and memory."""
+    """Sends a mix of requests to a server on loopback. With `pid`, watches health and memory."""
 
-    def __init__(self, port: int, pid: int, shots: Sequence[Shot]) -> None:
-        self._port, self._status = port, Path(f"/proc/{pid}/status")
+    def __init__(self, port: int, pid: int | None, shots: Sequence[Shot]) -> None:
+        self._port, self._status = port, pid and Path(f"/proc/{pid}/status")
         self._order = random.Random(0).choices(shots, [shot.weight for shot in shots], k=1009)
         self._selector = selectors.DefaultSelector()
         self._idle: deque[socket.socket] = deque()
         self._calls: dict[socket.socket, _Call] = {}
         self._outcome, self._end = Outcome(0), 0.0
 
-    def run(self, seconds: float, *, clients: int = 0, rate: float = 0) -> Outcome:
+    def run(
+        self, seconds: float, *, clients: int = 0, rate: float = 0, most: float = math.inf
+    ) -> Outcome:
         """So many clients that each wait for their reply, or else so many requests a second."""
         if rate:
             self._open_pool()
         outcome = self._outcome = Outcome(seconds)
         start = next_probe = time.perf_counter()
         self._end = start + seconds
-        while (now := time.perf_counter()) < self._end:
-            if now >= next_probe:
+        while (now := time.perf_counter()) < self._end and outcome.sent < most:
+            if self._status and now >= next_probe:
                 next_probe = now + _PROBE_SECONDS
                 self._send(_PROBE, self._connect())
                 resident = re.findall(r"VmRSS:\s*(\d+)", self._status.read_text())[0]
                 outcome.resident_bytes.append(int(resident) << 10)
             due = int(rate * (now - start)) - outcome.sent if rate else clients - len(self._calls)
-            for _ in range(min(due, _MOST_CONNECTIONS - len(self._calls))):
+            for _ in range(
+                int(min(due, _MOST_CONNECTIONS - len(self._calls), most - outcome.sent))
+            ):
                 shot = self._order[outcome.sent % len(self._order)]
                 self._send(shot, self._idle.popleft() if self._idle else self._connect())
                 outcome.sent += 1
@@ -152,6 +166,7 @@ class Flood:
             outcome.probe_seconds.append(now - call.began)
         else:
             outcome.statuses[status] += 1
+            outcome.reply_seconds.append(now - call.began)
             outcome.completed += status == 200 and now < self._end
         refused = status == 429 and shot is not _PROBE
         if not refused and (status != shot.status or not shot.is_right(body)):

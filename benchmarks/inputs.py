@@ -61,4 +61,6 @@ def cloud(kind: str, count: int, seed: int = 0) -> NDArray[np.float32]:
 
 
 def size_name(count: int) -> str:
+    if count < 1000:
+        return str(count)
     return f"{count // 10**6}M" if count >= 10**6 else f"{count // 1000}k"

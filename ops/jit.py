@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 def cache_root() -> Path:
@@ -39,6 +41,15 @@ def _cache_folder(source_folder: Path) -> Path | None:
     return folder
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first importing Numba's whole compiler, and SciPy with it."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` that releases the GIL and caches. Call helpers from the same folder only.
 
@@ -54,7 +65,7 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             config: Any = numba.config
             previous, config.CACHE_DIR = config.CACHE_DIR, str(folder)
             try:
-                compiled.enable_caching()
+                compiled._cache = _Cache(function)
             finally:
                 config.CACHE_DIR = previous
         return compiled

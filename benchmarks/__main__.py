@@ -10,7 +10,7 @@ from pathlib import Path
 from .race import OURS, Result, run
 
 # Modules of this package, each with default `SIZES` and `races(sizes)`.
-SUITES = ("ops", "networks", "files")
+SUITES = ("ops", "networks", "files", "command")
 _HEADER = "Work", "Input", "pointserve", "Fastest peer", "Its time", "Ratio", "Target", "Peak MB"
 
 

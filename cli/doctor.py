@@ -75,11 +75,11 @@ def _check_network(args: argparse.Namespace) -> str | None:
 
 
 def run(args: argparse.Namespace) -> int:
+    set_up_process(args.threads)
     from ..models.device import choose_device
     from ..models.gpu import fault_of
     from ..ops.selfcheck import op_checks
 
-    set_up_process(args.threads)
     say_table(list(_versions()))
     device = choose_device(args.device)
     say(f"Device: {_describe(device)}")

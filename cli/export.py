@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    set_up_process(args.threads)
     from ..models.catalog import locate
     from ..models.export import export
 
-    set_up_process(args.threads)
     points = export(locate(args.model), args.format, args.output)
     say(f"Wrote {args.output}; a fresh process got the right logits from it on {points:,} points")
     return 0

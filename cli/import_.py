@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from .messages import say
+from .runtime import import_libraries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    import_libraries()
     from ..models.importers import Choices, import_checkpoint
 
     choices = Choices(

@@ -8,6 +8,7 @@ from typing import Any
 from .messages import report, say, say_table
 from .models import add_models_dir_argument, manifests_at_hand
 from .reading import add_reading_arguments
+from .runtime import import_libraries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    import_libraries()
     from ..geometry import ReadError, read
     from ..models.inspection import READING_OPTIONS, inspect
     from ..models.options import Options

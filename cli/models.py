@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .messages import say_table
+from .runtime import import_libraries
 
 if TYPE_CHECKING:
     from ..models.manifest import Manifest
@@ -35,6 +36,7 @@ def manifests_at_hand(args: argparse.Namespace) -> dict[str, "Manifest"]:
 
 
 def run(args: argparse.Namespace) -> int:
+    import_libraries()
     models = [manifest.summary(name) for name, manifest in manifests_at_hand(args).items()]
     if args.json:
         print(json.dumps({"models": models}))

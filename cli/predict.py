@@ -4,18 +4,19 @@ import argparse
 import os
 import sys
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from .finished import Finished
 from .messages import report, say
 from .reading import add_reading_arguments
 from .runtime import add_runtime_arguments, load_model, positive, set_up_process
 
 if TYPE_CHECKING:
     from ..models import Prediction
+    from .saving import Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,70 +57,68 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..geometry import InputError
+    set_up_process(args.threads)
+    from ..models.batches import FILE_ERRORS, Outcome
     from ..models.options import Options
     from ..models.outputs import check_output
-    from ..models.prediction import output_for
     from .destinations import output_folder, pair_files
+    from .saving import Job, Saver
 
     names = Options.model_fields.keys() - {"output", "attach"}
     options = Options.parse({name: getattr(args, name) for name in names})
     pairs = pair_files(args.files, args.output, args.output_format)
-    set_up_process(args.threads)
     model = load_model(args.model, args)
     check_output(model.manifest, options)
-    folder = output_folder(args.output)
-    finished = Finished(folder) if folder else None
-    settings = model.manifest.model_dump_json() + options.model_dump_json() + args.precision
-
-    def label(source: Path, destination: Path | None) -> str:
-        origin = Finished.origin(source, settings)
-        done = finished and destination and not args.force and finished.has(destination, origin)
-        if done and not args.json:
-            return "already done"
-        # The user never typed a name inside a folder, so only our own results are replaced there.
-        if finished and destination and not args.force and finished.is_foreign(destination):
-            raise InputError(
-                "bad_parameter",
-                f"{destination} exists, and is not an earlier result as it was written; "
-                "change --output, or replace it with --force",
-            )
-        saved = output_for(destination) if destination else None
-        output = None if saved == "png" else saved  # Any result can be drawn.
-        result = model.predict(source, **options.model_dump(exclude_unset=True), output=output)
-        if destination and not done:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            result.save(destination)
-            if finished:
-                finished.add(destination, origin)
-        _print(result, source, destination, args.json)
-        return "labelled"
+    saver = Saver(output_folder(args.output), model.manifest, options, args.precision, args.force)
 
     outcomes = Counter[str]()
-    quiet = True if len(pairs) == 1 else None
-    for source, destination in tqdm(pairs, unit="file", leave=False, disable=quiet):
+
+    def fail(source: Path, error: Exception) -> None:
+        if isinstance(error, BrokenPipeError):
+            raise error
+        report("there is too little memory" if isinstance(error, MemoryError) else error, source)
+        outcomes["failed"] += 1
+
+    jobs = []
+    for source, destination in pairs:
         try:
-            outcomes[label(source, destination)] += 1
-        except (InputError, OSError, MemoryError) as error:
-            if isinstance(error, BrokenPipeError):
-                raise
-            report(
-                "there is too little memory" if isinstance(error, MemoryError) else error, source
-            )
-            outcomes["failed"] += 1
+            job = saver.plan(source, destination)
+        except FILE_ERRORS as error:
+            fail(source, error)
+            continue
+        if job.is_done and not args.json:
+            outcomes["already done"] += 1
+        else:
+            jobs.append(job)
+
+    def deliver(job: Job, result: Outcome) -> None:
+        if isinstance(result, Exception):
+            return fail(job.source, result)
+        try:
+            saver.save(result, job)
+            _print(result, job, args.json)
+        except FILE_ERRORS as error:
+            return fail(job.source, error)
+        outcomes["labelled"] += 1
+
+    given = options.model_dump(exclude_unset=True)
+    with closing(model.predict_each([job.source for job in jobs], **given)) as results:
+        for job in tqdm(jobs, unit="file", leave=False, disable=len(pairs) == 1 or None):
+            deliver(job, next(results))  # No name holds a result while the next file is read.
     if len(pairs) > 1 or "already done" in outcomes:
         report(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
     return 1 if "failed" in outcomes else 0
 
 
-def _print(result: "Prediction", source: Path, destination: Path | None, as_json: bool) -> None:
+def _print(result: "Prediction", job: "Job", as_json: bool) -> None:
     if as_json:
         # A name that is not UTF-8 cannot be JSON text as it stands.
-        name = os.fsencode(source).decode(errors="backslashreplace")
+        name = os.fsencode(job.source).decode(errors="backslashreplace")
         sys.stdout.buffer.write(result.to_json(file=name) + b"\n")
         sys.stdout.buffer.flush()
     else:
-        say(f"{source}: {_describe(result)}" + (f" -> {destination}" if destination else ""))
+        arrow = f" -> {job.destination}" if job.destination else ""
+        say(f"{job.source}: {_describe(result)}{arrow}")
 
 
 def _describe(result: "Prediction") -> str:

@@ -1,6 +1,9 @@
 """The options of every command that runs a model, and the process set-up that follows."""
 
 import argparse
+import gc
+from functools import cache
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..models.allocator import keep_freed_memory
@@ -42,8 +45,23 @@ def add_runtime_arguments(parser: argparse.ArgumentParser) -> None:
     add_threads_argument(parser)
 
 
+@cache
+def import_libraries() -> None:
+    """Import PyTorch and the rest, out of the garbage collector's sight.
+
+    It would search their many objects again and again, as they are made and as Python exits.
+    """
+    gc.disable()
+    try:
+        import_module("..models.catalog", __package__)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def set_up_process(threads: int | None) -> None:
-    """Settings that are a program's to make, and so not the Python API's."""
+    """Settings that are a program's to make, and so not the Python API's. Call it first."""
+    import_libraries()
     import torch
 
     keep_freed_memory()

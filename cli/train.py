@@ -41,12 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    set_up_process(args.threads)
     from ..models.catalog import locate
     from ..training.loop import check_unused, train
     from ..training.recipe import plan
     from ..training.start import Start
 
-    set_up_process(args.threads)
     check_unused(args.output)
     start = Start.read(locate(args.start)) if args.start else None
     keys = recipe_keys(args, "task", "epochs", "seed")

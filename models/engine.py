@@ -1,6 +1,7 @@
 """Runs a network for inference. This is the only module that knows of TorchScript's compiler."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -23,6 +24,11 @@ _CPU = torch.device("cpu")
 _log = logging.getLogger(__name__)
 
 
+# Scripting takes as long as it saves in a hundred small passes, and one file needs only a few.
+_PASSES_UNSCRIPTED = 32
+_compiler_lock = threading.Lock()
+
+
 @contextmanager
 def _without_deprecation() -> Iterator[None]:
     """Upstream deprecates TorchScript; that is nothing a user of ours can act on."""
@@ -32,31 +38,56 @@ def _without_deprecation() -> Iterator[None]:
 
 
 class TorchScriptEngine:
-    """A network with its norms folded and its ops fused, scripted. Thread-safe."""
+    """A network with its norms folded and its ops fused, scripted. Thread-safe.
 
-    def __init__(self, network: nn.Module, device: torch.device = _CPU, half: bool = False) -> None:
+    A `lazy` one runs its first passes from Python, with the same results, unless told to `script`.
+    """
+
+    _passes = 0
+    _is_scripted = False
+
+    def __init__(
+        self,
+        network: nn.Module,
+        device: torch.device = _CPU,
+        half: bool = False,
+        lazy: bool = False,
+    ) -> None:
         self.device = device
-        fused = (halve(fuse(network)) if half else fuse(network)).to(device)
-        with _without_deprecation():
-            # Not frozen: a frozen graph's call stacks point at freed methods, so that any error
-            # inside it, such as running out of memory, can end the process in a segfault.
-            self._module: Any = torch.jit.script(fused)
+        self._module: Any = (halve(fuse(network)) if half else fuse(network)).to(device)
+        if not lazy:
+            self.script()
+
+    def script(self) -> None:
+        """Compile the network now, unless that is done."""
+        with _compiler_lock, _without_deprecation():
+            if not self._is_scripted:
+                # Not frozen: a frozen graph's call stacks point at freed methods, so that any error
+                # inside it, such as running out of memory, can end the process in a segfault.
+                self._module = torch.jit.script(self._module)
+                self._is_scripted = True
 
     def __call__(
         self, points: Tensor, features: Tensor, offsets: Tensor, cells: Tensor | None = None
     ) -> Tensor:
         """The logits of a packed batch, whose tensors the caller has checked."""
+        self._passes += 1
+        if self._passes == _PASSES_UNSCRIPTED:
+            self.script()
         # The profiling executor would make the first calls five times slower, and gain nothing.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
             return self._module(points, features, offsets, cells)
 
     def serialize(self) -> bytes:
         """What `torch.jit.load` reads, once `pointserve.ops` is imported."""
+        self.script()
         return self._module.save_to_buffer()
 
 
 class ScriptFileEngine(TorchScriptEngine):
     """An operator's own TorchScript file, whose `forward` may leave out `cells`."""
+
+    _is_scripted = True
 
     def __init__(self, path: Path, device: torch.device) -> None:
         self.device = device
@@ -94,10 +125,12 @@ def start_engine(
     device: str,
     precision: str,
     graph: Callable[[], bytes] | None = None,
+    lazy: bool = False,
 ) -> Engine:
     """The engine that a user's three choices name; a ready-made file has only its own.
 
-    `graph` gives the network as ONNX, and is called only if that is needed.
+    `graph` gives the network as ONNX, and is called only if that is needed. `lazy` lets a CPU
+    put off scripting until `warming_up`, or until the network has proved to be in steady use.
     """
     for option, given, known in (
         ("engine", engine, ("torchscript", "onnx")),
@@ -118,7 +151,7 @@ def start_engine(
         assert graph is not None
         build = partial(OnnxEngine, graph(), network.get_submodule("plan"))
     else:
-        build = partial(TorchScriptEngine, network, half=half)
+        build = partial(TorchScriptEngine, network, half=half, lazy=lazy and place.type == "cpu")
 
     if place.type == "cuda":
         try:
@@ -132,6 +165,8 @@ def start_engine(
     return build(_CPU)
 
 
-def self_checking(engine: Engine) -> AbstractContextManager[None]:
-    """While this is open, a GPU's passes are compared with the CPU's."""
+def warming_up(engine: Engine) -> AbstractContextManager[None]:
+    """Script a lazy engine. While this is open, a GPU's passes are compared with the CPU's."""
+    if isinstance(engine, TorchScriptEngine):
+        engine.script()
     return engine.checking() if isinstance(engine, GpuEngine) else nullcontext()

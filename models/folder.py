@@ -1,12 +1,15 @@
 """Model folders: `model.json` beside `weights.safetensors`, or a ready-made network."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 from pydantic import ValidationError
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from ..geometry.files import write_whole
 from .manifest import FORMAT_VERSION, Manifest
@@ -59,9 +62,21 @@ def read_network(
     return network.eval()
 
 
+class _NoInitialWeights(TorchFunctionMode):
+    """Skips drawing weights that a file replaces: it is slow, and moves the caller's generator."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def _build(folder: Path, manifest: Manifest) -> Network:
     try:
-        return manifest.build_network()
+        with _NoInitialWeights():
+            return manifest.build_network()
     except ValueError as error:
         raise ModelError(f"{folder / MANIFEST_FILE}: {error}") from None
 

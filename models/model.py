@@ -1,6 +1,9 @@
 """A loaded model: a pipeline whose network runs in this process."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,9 +11,11 @@ from torch import Tensor
 from ..geometry import InputError
 from ..geometry.samples import Sample
 from ..ops.checks import check_offsets, check_points, check_tensor
-from .engine import self_checking, start_engine
+from .batches import Outcome, predict_each
+from .engine import start_engine, warming_up
 from .manifest import Manifest
 from .networks import Network
+from .options import Options
 from .own import OwnFile
 from .packing import pack
 from .pipeline import Pipeline
@@ -35,8 +40,18 @@ class Model(Pipeline):
             self.engine = start_own(network, manifest, engine, device, precision)
         else:
             self.engine = start_engine(
-                network, engine, device, precision, lambda: graph_of(network, manifest)
+                network, engine, device, precision, lambda: graph_of(network, manifest), lazy=True
             )
+
+    def predict_each(
+        self, files: Iterable[str | os.PathLike[str]], **options: Any
+    ) -> Generator[Outcome, None, None]:
+        """`predict` for many files, of which small ones share batches and run side by side.
+
+        Yields, in order, each file's result or the `InputError`, `OSError` or `MemoryError` that
+        it met. It reads only a few files ahead.
+        """
+        return predict_each(self, [Path(file) for file in files], Options.parse(options))
 
     def logits(
         self, points: Tensor, features: Tensor | None, offsets: Tensor, cells: Tensor | None = None
@@ -88,5 +103,5 @@ class Model(Pipeline):
         return list(logits.split(1 if self.task == "classification" else sizes))
 
     def warm_up(self) -> None:
-        with self_checking(self.engine):
+        with warming_up(self.engine):
             super().warm_up()

@@ -54,8 +54,7 @@ def test_readme_commands_and_the_triton_example(checkout, capsys):
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_python_examples(page, checkout, capsys):
-    for block in blocks(ROOT / page, "python"):
-        exec(block, {})
+    exec("".join(blocks(ROOT / page, "python")), {})
     assert capsys.readouterr().out.startswith("chair")
 
 

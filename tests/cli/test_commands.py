@@ -24,10 +24,13 @@ def test_help_imports_nothing_heavy():
     assert "argparse" in modules and not modules & {"torch", "numba", "numpy", "pydantic"}
 
 
-def test_predict_imports_no_web_package(model):
+def test_predict_imports_only_what_it_needs(pointserve, model):
+    pointserve("predict", VASE, "--model", model)  # Compiles the kernels, if nothing has yet.
     modules = imported_by("predict", VASE, "--model", model)
     assert "torch" in modules
-    assert not modules & {"fastapi", "uvicorn", "open3d", "onnxruntime", "torch._dynamo"}
+    assert not modules & {"fastapi", "starlette", "uvicorn", "httpx", "prometheus_client"}
+    assert not modules & {"open3d", "onnx", "onnxruntime", "laspy", "lazrs", "pyproj", "PIL"}
+    assert not modules & {"torch._dynamo", "numba.np.linalg", "scipy.linalg"}  # compilers' parts
 
 
 def test_json_is_the_python_apis_answer(pointserve, model):

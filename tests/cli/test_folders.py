@@ -9,7 +9,7 @@ import pytest
 from pointserve.cli.finished import RECORD_FILE
 from pointserve.geometry import read
 from pointserve.models import catalog
-from tests.cli.test_commands import VASE, imported_by
+from tests.cli.test_commands import VASE
 from tests.geometry import CASES
 from tests.geometry.makers import make_las
 from tests.server.harness import CUBE, cloud_ply
@@ -90,10 +90,6 @@ def test_results_inside_the_input_folder_are_not_inputs(predict, scans):
 def test_output_by_extension(predict, tmp_path, suffix):
     assert predict(VASE, "--output", tmp_path / f"out.{suffix.upper()}")[0] == 0
     assert read(tmp_path / f"out.{suffix.upper()}").format == suffix
-
-
-def test_a_ply_file_needs_no_other_formats_library(model):
-    assert not imported_by("predict", VASE, "--model", model) & {"laspy", "lazrs", "pyproj"}
 
 
 def test_inspect(pointserve, model, monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ from benchmarks.inputs import cloud
 from pointserve import ops
 from pointserve.geometry import InputError
 from pointserve.models.device import DeviceError, fatal_error
-from pointserve.models.engine import TorchScriptEngine, self_checking, start_engine
+from pointserve.models.engine import TorchScriptEngine, start_engine, warming_up
 from pointserve.models.networks import PointTransformerSettings
 from pointserve.ops.cuda import KERNELS, fused
 from tests.conftest import ROOT
@@ -44,7 +44,7 @@ def test_network_on_the_emulated_kernels(request, half, tolerance):
 def test_logits_are_the_cpus_and_repeat_exactly(any_gpu, task):
     network, batch = calibrated(task), inputs(700, 4, 90)
     engine = on_gpu(network)
-    with self_checking(engine):
+    with warming_up(engine):
         logits = engine(*batch)
     assert_plain_logits(logits, network, *batch)
     with ThreadPoolExecutor(4) as threads:
@@ -113,7 +113,7 @@ def test_wrong_forward_pass_is_named(pretend_gpu, spoil, fault):
     engine = on_gpu(calibrated())
     with (
         spoiled("vector_attention", spoil),
-        self_checking(engine),
+        warming_up(engine),
         pytest.raises(DeviceError, match=f"^the forward pass failed .*{fault}") as failure,
     ):
         engine(*inputs(50))

@@ -1,0 +1,100 @@
+"""`predict_each`, and the engine's late scripting."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from pointserve.models import batches, engine, load
+from pointserve.models.probes import probe
+from tests.server.harness import CUBE, cloud_ply, tiny_model
+
+from .small import manifest_of, network_of
+
+
+@pytest.fixture(scope="module", params=["segmentation", "classification"])
+def model(request, tmp_path_factory):
+    return load(tiny_model(tmp_path_factory.mktemp("model"), request.param), device="cpu")
+
+
+@pytest.fixture(autouse=True)
+def _two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = [tmp_path / f"{number}.ply" for number in range(40)]
+    for number, path in enumerate(paths):
+        path.write_bytes(cloud_ply(300 + number, number) if number % 7 else CUBE)
+    return paths
+
+
+def assert_same(result, alone):
+    assert type(result) is type(alone) and len(result.shape.points) == len(alone.shape.points)
+    np.testing.assert_allclose(result.confidence, alone.confidence, atol=1e-5)
+
+
+def test_answers_come_in_order_past_bad_and_large_files(model, files, monkeypatch):
+    files[3].write_bytes(cloud_ply(300)[:-5])
+    files[4].unlink()
+    files[5].write_bytes(cloud_ply(60_000))
+    files[39].write_bytes(cloud_ply(2))
+    alone, run = [], model.run
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "run", lambda shape, options: alone.append(1) or run(shape, options))
+        results = dict(enumerate(model.predict_each(files)))
+    assert len(alone) == 2  # the large file, and the one that `prepare` refuses
+    assert [results.pop(place).cause for place in (3, 39)] == ["truncated", "too_few_points"]
+    assert isinstance(results.pop(4), FileNotFoundError) and len(results) == 37
+    for place, result in results.items():
+        assert_same(result, model.predict(files[place]))
+
+
+def test_a_failed_batch_is_run_again_file_by_file(model, files, monkeypatch):
+    def infer(samples, infer=model.infer):
+        if len(samples) > 1:
+            raise RuntimeError("out of memory")
+        return infer(samples)
+
+    monkeypatch.setattr(model, "infer", infer)
+    for file, result in zip(files[:6], model.predict_each(files[:6]), strict=True):
+        assert_same(result, model.predict(file))
+
+
+def test_a_pipe_is_read_once(model, files):
+    files[1].unlink()
+    os.mkfifo(files[1])
+    threading.Thread(target=files[1].write_bytes, args=[cloud_ply(60_000)], daemon=True).start()
+    assert len(list(model.predict_each(files[:4]))[1].shape.points) == 60_000
+
+
+def test_it_reads_only_a_few_files_ahead(model, files, monkeypatch):
+    opened, read = [], batches.read
+    monkeypatch.setattr(batches, "read", lambda *a, **k: opened.append(1) or read(*a, **k))
+    results = model.predict_each(files * 100)
+    next(results)
+    results.close()
+    assert 0 < len(opened) <= 64
+
+
+@pytest.mark.parametrize("name", ["ptv3", "tritrans-faces"])
+def test_scripting_changes_no_bit(name, monkeypatch):
+    monkeypatch.setattr(engine, "_PASSES_UNSCRIPTED", 2)
+    lazy, inputs = engine.TorchScriptEngine(network_of(name), lazy=True), probe(manifest_of(name))
+    first = lazy(*inputs)
+    assert not isinstance(lazy._module, torch.jit.ScriptModule)
+    assert torch.equal(lazy(*inputs), first)
+    assert isinstance(lazy._module, torch.jit.ScriptModule)
+
+
+def test_loading_draws_no_random_numbers():
+    before = torch.get_rng_state()
+    load("ptv1-parts", device="cpu")
+    assert torch.equal(torch.get_rng_state(), before)

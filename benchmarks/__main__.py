@@ -1,7 +1,6 @@
 """Times pointserve beside its peers, after checking that they give the same answers."""
 
 import argparse
-import dataclasses
 import json
 import os
 from importlib import import_module
@@ -11,7 +10,7 @@ from .race import OURS, Result, run
 
 # Modules of this package, each with default `SIZES` and `races(sizes)`.
 SUITES = ("ops", "networks", "files", "command")
-_HEADER = "Work", "Input", "pointserve", "Fastest peer", "Its time", "Ratio", "Target", "Peak MB"
+_HEADER = "Work", "Input", "pointserve", "Peer", "Its time", "Ratio", "Target", "Peak MB", "Note"
 
 
 def _parse() -> argparse.Namespace:
@@ -30,14 +29,19 @@ def _parse() -> argparse.Namespace:
 
 
 def _row(result: Result) -> tuple[str, ...]:
-    sides = OURS, result.fastest_peer
-    ours, theirs = (f"{1000 * result.seconds[side]:,.2f} ms" for side in sides)
+    peers, seconds = result.shown_peers, result.seconds
+    ours, *theirs = (f"{1000 * seconds[side]:,.2f} ms" for side in (OURS, *peers))
+    ratios = (f"{seconds[peer] / seconds[OURS]:.1f}x" for peer in peers)
     peaks = ("?" if peak is None else f"{peak / 1e6:,.0f}" for peak in result.peak_bytes.values())
-    target = ""
-    if result.target:
-        target = f"{result.target:g}x" + (" missed" if result.ratio < result.target else "")
-    ratio = f"{result.ratio:.1f}x"
-    return result.work, result.input, ours, sides[1], theirs, ratio, target, " / ".join(peaks)
+    verdicts = (
+        target if verdict == "met" else f"{target} {verdict}"
+        for target, verdict in result.verdicts.items()
+    )
+    note = result.note
+    if share := result.share_of_best_rate:
+        note = f"{share:.0%} of the matrix-product rate"
+    against = map(" / ".join, (peers, theirs, ratios))
+    return result.work, result.input, ours, *against, ", ".join(verdicts), " / ".join(peaks), note
 
 
 def _print(cells: tuple[str, ...]) -> None:
@@ -61,10 +65,10 @@ def main() -> None:
         suite = import_module(f".{name}", __package__)
         for race in suite.races(args.sizes or suite.SIZES[: 1 if args.quick else None]):
             if args.only.lower() in race.work.lower():
-                results.append(run(race, 0 if args.quick else args.seconds))
+                results.append(run(race.quick(), 0) if args.quick else run(race, args.seconds))
                 _print(_row(results[-1]))
     if args.json:
-        args.json.write_text(json.dumps([dataclasses.asdict(result) for result in results]))
+        args.json.write_text(json.dumps([result.to_json() for result in results]))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,16 @@ OURS = "pointserve"
 _HOPELESS = 5  # A peer this many times slower than another, twice over, is timed no further.
 _SHORT = 0.02  # seconds
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
+_LONG_ROUND = 5  # seconds; calls that long vary little, so two rounds are enough
+AT_THE_LIMIT = 0.7  # of the machine's matrix-product rate
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The multiplications and additions of one call, and the most the machine does a second."""
+
+    operations: int
+    best_rate: float
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,13 @@ class Race:
     Attributes:
         check: given what each runner returned, by name, raises unless the answers agree.
         target: how many times faster than the fastest peer we mean to be.
+        peer_targets: the same, for peers by name.
+        memory_targets: the most that we mean to use, as a share of a named peer's peak.
+        shows_every_peer: and not only the fastest; targets by name need it.
+        checked: stand-ins that give a peer's answer to `check`, and warm that peer up.
+        costly: the peers that a quick run leaves out.
+        arithmetic: counts our matrix products, for work that is bound by them.
+        note: is called after the timing, for a remark beside the figures.
     """
 
     work: str
@@ -31,11 +48,22 @@ class Race:
     peers: dict[str, Callable[[], Any]]
     check: Callable[[dict[str, Any]], None]
     target: float | None = None
+    peer_targets: dict[str, float] = field(default_factory=dict)
+    memory_targets: dict[str, float] = field(default_factory=dict)
+    shows_every_peer: bool = False
+    checked: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    costly: tuple[str, ...] = ()
+    arithmetic: Callable[[], Arithmetic] | None = None
+    note: Callable[[], str] | None = None
+
+    def quick(self) -> "Race":
+        peers = {name: peer for name, peer in self.peers.items() if name not in self.costly}
+        return replace(self, peers=peers)
 
 
 @dataclass(frozen=True)
 class Result:
-    """Median seconds of every runner, and peak bytes of ours and of the fastest peer."""
+    """Median seconds of every runner, and peak bytes of ours and of the peers that are shown."""
 
     work: str
     input: str
@@ -43,10 +71,46 @@ class Result:
     seconds: dict[str, float]
     fastest_peer: str
     peak_bytes: dict[str, int | None]
+    peer_targets: dict[str, float] = field(default_factory=dict)
+    memory_targets: dict[str, float] = field(default_factory=dict)
+    arithmetic: Arithmetic | None = None
+    note: str = ""
 
     @property
     def ratio(self) -> float:
         return self.seconds[self.fastest_peer] / self.seconds[OURS]
+
+    @property
+    def shown_peers(self) -> list[str]:
+        return [peer for peer in self.peak_bytes if peer != OURS]
+
+    @property
+    def share_of_best_rate(self) -> float | None:
+        work = self.arithmetic
+        return work and work.operations / self.seconds[OURS] / work.best_rate
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """Each target in words, with `met`, `missed` or `at the limit` of the machine."""
+        at_limit = (self.share_of_best_rate or 0) >= AT_THE_LIMIT
+        short = "at the limit" if at_limit else "missed"
+        verdicts = {}
+        if self.target:
+            verdicts[f"{self.target:g}x"] = "met" if self.ratio >= self.target else short
+        for peer, target in self.peer_targets.items():
+            if peer in self.seconds:
+                met = self.seconds[peer] >= target * self.seconds[OURS]
+                verdicts[f"{target:g}x {peer}"] = "met" if met else short
+        for peer, share in self.memory_targets.items():
+            ours, theirs = self.peak_bytes[OURS], self.peak_bytes[peer]
+            if ours is not None and theirs is not None:
+                words = f"{share:.0%} of {peer}'s memory"
+                verdicts[words] = "met" if ours <= share * theirs else "missed"
+        return verdicts
+
+    def to_json(self) -> dict[str, Any]:
+        derived = "ratio", "share_of_best_rate", "verdicts"
+        return asdict(self) | {name: getattr(self, name) for name in derived}
 
 
 def _resident(field: str) -> int:
@@ -77,7 +141,7 @@ def _timed(runner: Callable[[], Any]) -> float:
 def run(race: Race, budget: float) -> Result:
     """Warm up, check the answers, then time rounds for about `budget` seconds."""
     runners = {OURS: race.ours, **race.peers}
-    race.check({name: runner() for name, runner in runners.items()})
+    race.check({name: race.checked.get(name, runner)() for name, runner in runners.items()})
     times: dict[str, list[float]] = {name: [] for name in runners}
     racing = list(runners)
     end = time.perf_counter() + budget
@@ -86,12 +150,17 @@ def run(race: Race, budget: float) -> Result:
             taken = _timed(runners[name])
             # A short call mostly measures what the runner before it left in the caches.
             times[name].append(_timed(runners[name]) if taken < _SHORT else taken)
-        if done >= _FEWEST_ROUNDS and time.perf_counter() > end:
+        long = sum(times[name][-1] for name in racing) > _LONG_ROUND
+        if done >= _FEWEST_ROUNDS - long and time.perf_counter() > end:
             break
         if done == 2:
             best = min(min(times[name]) for name in race.peers)
             racing = [n for n in racing if n == OURS or min(times[n]) < _HOPELESS * best]
     seconds = {name: statistics.median(taken) for name, taken in times.items()}
     fastest = min(race.peers, key=seconds.__getitem__)
-    peaks = {name: peak_bytes(runners[name]) for name in (OURS, fastest)}
-    return Result(race.work, race.input, race.target, seconds, fastest, peaks)
+    arithmetic = race.arithmetic and race.arithmetic()
+    note = race.note() if race.note else ""
+    measured = OURS, *(race.peers if race.shows_every_peer else [fastest])
+    peaks = {name: peak_bytes(runners[name]) for name in measured}
+    rest = race.peer_targets, race.memory_targets, arithmetic, note
+    return Result(race.work, race.input, race.target, seconds, fastest, peaks, *rest)

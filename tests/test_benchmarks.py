@@ -6,11 +6,16 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import networks, ops
-from benchmarks.race import OURS
+from benchmarks.arithmetic import count_operations
+from benchmarks.plain import Plain
+from benchmarks.race import OURS, Arithmetic, Result, run
+from pointserve.models.networks import TriTransSettings
 
 from .conftest import ROOT
+from .models.small import network_of
 
 
 def test_quick_run(tmp_path):
@@ -32,7 +37,44 @@ def test_quick_run(tmp_path):
 def test_a_wrong_answer_stops_the_race(suite, work, spoil):
     race = next(race for race in suite.races([1000]) if race.work == work)
     name, peer = next(iter(race.peers.items()))
-    answers = {OURS: race.ours(), name: peer()}
+    answers = {OURS: race.ours(), name: race.checked.get(name, peer)()}
+    race.check(dict(answers))
     spoilt = name if suite is ops else OURS
     with pytest.raises(AssertionError):
         race.check({**answers, spoilt: spoil(answers[spoilt])})
+
+
+def test_each_target_has_its_own_verdict():
+    seconds, peaks = {OURS: 1, "plain": 6, "compiled": 1.5}, {OURS: 3, "plain": 10, "compiled": 2}
+    targets = {"plain": 5, "compiled": 2}, {"plain": 0.25}
+    assert Result("", "", None, seconds, "compiled", peaks, *targets).verdicts == {
+        "5x plain": "met",
+        "2x compiled": "missed",
+        "25% of plain's memory": "missed",
+    }
+    for operations, verdict in ((69, "missed"), (70, "at the limit")):
+        result = Result("", "", 2, seconds, "compiled", peaks, {}, {}, Arithmetic(operations, 100))
+        assert result.verdicts == {"2x": verdict}
+
+
+def test_operations_are_counted_as_by_hand():
+    faces, width = 20, 16
+    network = TriTransSettings(depth=1, width=width).build("classification", 3).eval()
+    cells = torch.randint(faces, (faces, 3))
+    inputs = torch.rand(faces, 3), torch.rand(faces, 6), torch.tensor([0, faces]), cells
+    per_face = 4 * (6 + 3) * width + (4 + 2 * width) * width + faces * (4 + width)
+    assert count_operations(network, inputs) == 2 * (faces * per_face + width * (width + 3))
+
+
+def test_plain_keeps_a_batchs_clouds_apart():
+    network, points = network_of("ptv1"), torch.rand(700, 3)
+    features = torch.rand(700, network.encoder.stem.linear.in_features)
+    inputs = points, features, torch.tensor([0, 300, 700])
+    with torch.no_grad():
+        torch.testing.assert_close(Plain(network)(*inputs, exact_picks=True), network(*inputs))
+
+
+@pytest.mark.long
+def test_the_compiled_peer_agrees():
+    race = next(race for race in networks.races([1000]) if race.work == "TriTransNet")
+    assert run(race, 0).shown_peers == ["plain", "compiled"]

@@ -16,6 +16,7 @@ from ..geometry.errors import InputError
 from .device import DeviceError, choose_device
 from .gpu import GpuEngine
 from .networks.layers import fuse
+from .networks.programs import WholeNetwork, has_program
 from .onnx_engine import NoCudaProvider, OnnxEngine
 from .own import OwnFile
 from .precision import halve
@@ -41,10 +42,12 @@ class TorchScriptEngine:
     """A network with its norms folded and its ops fused, scripted. Thread-safe.
 
     A `lazy` one runs its first passes from Python, with the same results, unless told to `script`.
+    A `whole` one is a single op where the network allows. That is for this process's CPU alone.
     """
 
     _passes = 0
     _is_scripted = False
+    _whole: WholeNetwork | None = None
 
     def __init__(
         self,
@@ -52,9 +55,13 @@ class TorchScriptEngine:
         device: torch.device = _CPU,
         half: bool = False,
         lazy: bool = False,
+        whole: bool = False,
     ) -> None:
         self.device = device
-        self._module: Any = (halve(fuse(network)) if half else fuse(network)).to(device)
+        if whole and has_program(network):
+            self._whole = self._module = WholeNetwork(network)
+        else:
+            self._module: Any = (halve(fuse(network)) if half else fuse(network)).to(device)
         if not lazy:
             self.script()
 
@@ -80,6 +87,8 @@ class TorchScriptEngine:
 
     def serialize(self) -> bytes:
         """What `torch.jit.load` reads, once `pointserve.ops` is imported."""
+        if self._whole is not None:
+            raise ValueError("a network that runs as one op cannot leave its process")
         self.script()
         return self._module.save_to_buffer()
 
@@ -151,7 +160,8 @@ def start_engine(
         assert graph is not None
         build = partial(OnnxEngine, graph(), network.get_submodule("plan"))
     else:
-        build = partial(TorchScriptEngine, network, half=half, lazy=lazy and place.type == "cpu")
+        on_cpu = place.type == "cpu"
+        build = partial(TorchScriptEngine, network, half=half, lazy=lazy and on_cpu, whole=on_cpu)
 
     if place.type == "cuda":
         try:

@@ -15,7 +15,7 @@ from .sparse import adjacent_cells, sparse_convolution
 def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> None:
     """Run each op on one small cloud and on two larger ones, which take the threaded kernels.
 
-    Given a network's name, leave out the ops that only PTv2 or PTv3 uses: they compile slowly.
+    Given a network's name, leave out the slowly compiled ops that it has no use for.
     """
     generator = torch.Generator().manual_seed(0)
 
@@ -24,7 +24,7 @@ def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> N
 
     shapes = (4, 3), (4, 32), (2, 32), (33, 4), (5, 4), (2, 32)
     weights = AttentionWeights(*(random(*shape) for shape in shapes))
-    for bounds in ([0, 16], [0, 256, 512]):
+    for bounds in ([0, 16], [0, 4096, 8192]):
         offsets = torch.tensor(bounds)
         points, features = random(bounds[-1], 3), random(bounds[-1], 32)
         farthest_point_sample(points, offsets, offsets // 4)
@@ -32,12 +32,15 @@ def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> N
         group(features, rows)
         interpolate(features, rows, distances)
         pool_neighbours(features, points, points, rows, weights.position_out)
-        vector_attention(features.repeat(1, 3), points, rows, weights)
+        if network in (None, "ptv1"):
+            vector_attention(features.repeat(1, 3), points, rows, weights)
         if network in (None, "ptv2"):
             shapes = (4, 32), (33, 16), (5, 16), (33, 32), (2, 32)
             grouped = GroupedWeights(*(random(*shape) for shape in shapes))
             grouped_attention(features.repeat(1, 2), points, rows, grouped)
 
+    if network == "ptv1":  # Its program on a CPU has a linear step of its own.
+        return
     for count in (16, 8192):
         features, order = random(count, 32), torch.arange(count, device=device)
         qkv = linear(features, random(32, 96), random(96))

@@ -103,35 +103,41 @@ def cloud_means(features: Tensor, offsets: Tensor) -> Tensor:
     )
 
 
+class CloudMeans(nn.Module):
+    def forward(self, features: Tensor, offsets: Tensor) -> Tensor:
+        return cloud_means(features, offsets)
+
+
 class Classifier(nn.Module):
     """Hidden layers on each cloud's mean. A subclass's `forward` finds the features in its plan."""
 
     def __init__(self, widths: tuple[int, ...], dropout: float, classes: int) -> None:
         super().__init__()
+        self.means = CloudMeans()
         self.hidden = nn.ModuleList(LinearNorm(*pair) for pair in pairwise(widths))
         self.dropout = nn.Dropout(float(dropout))
         self.output = nn.Linear(widths[-1], classes)
 
     def classify(self, features: Tensor, offsets: Tensor) -> Tensor:
-        features = cloud_means(features, offsets)
+        features = self.means(features, offsets)
         for layer in self.hidden:
             features = self.dropout(layer(features))
         return self.output(features)
 
 
 class Interpolation(nn.Module):
-    """Carries a coarser level's features to the points that have these nearest rows in it."""
+    """Carries a coarser level's features to `base`, whose points have these nearest rows in it."""
 
-    def forward(self, features: Tensor, rows: Tensor, distances: Tensor) -> Tensor:
-        return ops.interpolate_naive(features, rows, distances)
+    def forward(self, features: Tensor, rows: Tensor, distances: Tensor, base: Tensor) -> Tensor:
+        return ops.interpolate_naive(features, rows, distances).add_(base)
 
     def fused(self) -> nn.Module:
         return FusedInterpolation()
 
 
 class FusedInterpolation(nn.Module):
-    def forward(self, features: Tensor, rows: Tensor, distances: Tensor) -> Tensor:
-        return ops.interpolate(features, rows, distances)
+    def forward(self, features: Tensor, rows: Tensor, distances: Tensor, base: Tensor) -> Tensor:
+        return ops.interpolate(features, rows, distances).add_(base)
 
 
 @torch.no_grad()

@@ -75,12 +75,18 @@ class EncoderStage(nn.Module):
         return self.blocks(self.down(features, finer, level), level)
 
 
+class WithCoordinates(nn.Module):
+    def forward(self, features: Tensor, level: Level) -> Tensor:
+        return torch.cat([level.points.to(features.dtype), features], dim=1)
+
+
 class Encoder(nn.Module):
     """Gives the features of every level, finest first."""
 
     def __init__(self, settings: PointTransformerSettings) -> None:
         super().__init__()
-        self.prepend_coordinates = settings.prepend_coordinates
+        self.in_channels = settings.in_channels
+        self.prepend = WithCoordinates() if settings.prepend_coordinates else None
         inputs = settings.in_channels + 3 * settings.prepend_coordinates
         self.stem = LinearNorm(inputs, settings.channels[0], bias=False)
         self.blocks = Blocks(settings.channels[0], settings.depths[0])
@@ -90,8 +96,8 @@ class Encoder(nn.Module):
         )
 
     def forward(self, features: Tensor, levels: list[Level]) -> list[Tensor]:
-        if self.prepend_coordinates:
-            features = torch.cat([levels[0].points.to(features.dtype), features], dim=1)
+        if self.prepend is not None:
+            features = self.prepend(features, levels[0])
         outputs = [self.blocks(self.stem(features), levels[0])]
         for finer, stage in enumerate(self.stages):
             outputs.append(stage(outputs[-1], levels[finer], levels[finer + 1]))

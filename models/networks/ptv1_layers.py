@@ -38,21 +38,36 @@ class VectorAttention(nn.Module):
         attended = (shared * weights[:, :, None]).sum(dim=1).flatten(1)
         return self.output_norm(attended).relu()
 
+    def to_qkv(self) -> Tensor:
+        return torch.cat([affine_map(layer) for layer in (self.query, self.key, self.value)], dim=1)
+
+    def folded(self) -> ops.AttentionWeights:
+        return ops.AttentionWeights(
+            self.position_in.matrix(),
+            affine_map(self.position_out),
+            self.relation_norm.scale_and_shift(),
+            self.score_in.matrix(),
+            affine_map(self.score_out),
+            self.output_norm.scale_and_shift(),
+        )
+
     def fused(self) -> nn.Module:
         return FusedVectorAttention(self)
 
 
 class FusedVectorAttention(nn.Module):
+    position_in: Tensor
+    position_out: Tensor
+    relation_norm: Tensor
+    score_in: Tensor
+    score_out: Tensor
+    output_norm: Tensor
+
     def __init__(self, plain: VectorAttention) -> None:
         super().__init__()
-        maps = [affine_map(linear) for linear in (plain.query, plain.key, plain.value)]
-        self.qkv = Affine(torch.cat(maps, dim=1))
-        self.position_in = nn.Buffer(plain.position_in.matrix())
-        self.position_out = nn.Buffer(affine_map(plain.position_out))
-        self.relation_norm = nn.Buffer(plain.relation_norm.scale_and_shift())
-        self.score_in = nn.Buffer(plain.score_in.matrix())
-        self.score_out = nn.Buffer(affine_map(plain.score_out))
-        self.output_norm = nn.Buffer(plain.output_norm.scale_and_shift())
+        self.qkv = Affine(plain.to_qkv())
+        for name, weight in plain.folded()._asdict().items():
+            self.register_buffer(name, weight)
 
     def forward(self, features: Tensor, level: Level) -> Tensor:
         weights = ops.AttentionWeights(
@@ -92,6 +107,12 @@ class TransitionDown(nn.Module):
         grouped = torch.cat([offsets, ops.group_naive(features, level.finer_rows)], dim=2)
         return self.norm(self.linear(grouped)).max(dim=1).values.relu()
 
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The layer and its norm, as a map of the features and a map of the offset."""
+        matrix = affine_map(self.linear, self.norm)
+        of_features = torch.cat([matrix[3:-1], torch.zeros_like(matrix[-1:])])
+        return of_features, torch.cat([matrix[:3], matrix[-1:]])
+
     def fused(self) -> nn.Module:
         return FusedTransitionDown(self)
 
@@ -101,9 +122,8 @@ class FusedTransitionDown(nn.Module):
 
     def __init__(self, plain: TransitionDown) -> None:
         super().__init__()
-        matrix = affine_map(plain.linear, plain.norm)
-        self.position = nn.Buffer(torch.cat([matrix[:3], matrix[-1:]]))
-        self.project = Affine(torch.cat([matrix[3:-1], torch.zeros_like(matrix[-1:])]))
+        of_features, position = plain.folded()
+        self.position, self.project = nn.Buffer(position), Affine(of_features)
 
     def forward(self, features: Tensor, finer: Level, level: Level) -> Tensor:
         return ops.pool_neighbours(
@@ -122,7 +142,7 @@ class TransitionUp(nn.Module):
 
     def forward(self, coarse: Tensor, skip: Tensor, level: Level) -> Tensor:
         rows, distances = level.coarser_rows, level.coarser_distances
-        return self.interpolation(self.coarse(coarse), rows, distances).add_(self.skip(skip))
+        return self.interpolation(self.coarse(coarse), rows, distances, self.skip(skip))
 
 
 class Summary(nn.Module):

@@ -111,31 +111,48 @@ class GroupedAttention(nn.Module):
         attended = (values.unflatten(2, (self.groups, -1)) * weights[:, :, :, None]).sum(dim=1)
         return self.output_norm(attended.flatten(1)).relu()
 
+    def folds(self) -> bool:
+        """True of every published model."""
+        return self.position is not None and self.multiplier is None
+
+    def folded(self) -> tuple[Tensor, ops.GroupedWeights]:
+        """The map from keys and queries to score columns, and the weights after it.
+
+        The first score layer is linear, so it is applied to keys and queries once a point.
+        """
+        assert self.position is not None
+        padding = (0, score_columns(self.groups) - self.groups)
+        score_in = nn.functional.pad(self.score.hidden.matrix(), padding)
+        position_out = affine_map(self.position.output)
+        through_position = position_out @ score_in[:-1]
+        through_position[-1] += score_in[-1]
+        return torch.cat([score_in[:-1], torch.zeros_like(score_in[-1:])]), ops.GroupedWeights(
+            self.position.hidden.matrix(),
+            through_position,
+            nn.functional.pad(affine_map(self.score.output), padding),
+            position_out,
+            self.output_norm.scale_and_shift(),
+        )
+
     def fused(self) -> nn.Module:
-        if self.position is None or self.multiplier is not None:
-            return fuse(self)  # No published model is like this.
-        return FusedGroupedAttention(self, self.position)
+        return FusedGroupedAttention(self) if self.folds() else fuse(self)
 
 
 class FusedGroupedAttention(nn.Module):
-    """The first score layer is linear, so it is applied to keys and queries once a point."""
+    position_in: Tensor
+    score_in: Tensor
+    score_out: Tensor
+    position_out: Tensor
+    output_norm: Tensor
 
-    def __init__(self, plain: GroupedAttention, position: Perceptron) -> None:
+    def __init__(self, plain: GroupedAttention) -> None:
         super().__init__()
-        padding = (0, score_columns(plain.groups) - plain.groups)
-        score_in = nn.functional.pad(plain.score.hidden.matrix(), padding)
-        position_out = affine_map(position.output)
-        through_position = position_out @ score_in[:-1]
-        through_position[-1] += score_in[-1]
-        to_scores = torch.cat([score_in[:-1], torch.zeros_like(score_in[-1:])])
+        to_scores, weights = plain.folded()
         self.value = Affine(affine_map(plain.value))
         self.key = nn.Sequential(plain.key.fused(), Affine(to_scores))
         self.query = nn.Sequential(plain.query.fused(), Affine(to_scores))
-        self.position_in = nn.Buffer(position.hidden.matrix())
-        self.score_in = nn.Buffer(through_position)
-        self.score_out = nn.Buffer(nn.functional.pad(affine_map(plain.score.output), padding))
-        self.position_out = nn.Buffer(position_out)
-        self.output_norm = nn.Buffer(plain.output_norm.scale_and_shift())
+        for name, weight in weights._asdict().items():
+            self.register_buffer(name, weight)
 
     def forward(self, features: Tensor, points: Tensor, rows: Tensor) -> Tensor:
         vkq = torch.cat([self.value(features), self.key(features), self.query(features)], dim=1)
@@ -158,6 +175,16 @@ class Block(nn.Module):
         return self.after(self.attention(self.before(features), points, rows), features)
 
 
+class Pooling(nn.Module):
+    def forward(self, features: Tensor, level: Cells) -> Tensor:
+        return cluster_maxima(features, level.clusters, level.points.shape[0])
+
+
+class Unpooling(nn.Module):
+    def forward(self, coarse: Tensor, coarser: Cells, base: Tensor) -> Tensor:
+        return coarse.index_select(0, coarser.clusters).add_(base)
+
+
 class Blocks(nn.ModuleList):
     def __init__(self, settings: PointTransformerV2Settings, level: int, decodes: bool) -> None:
         width = (settings.decoder_channels if decodes else settings.channels)[level]
@@ -177,11 +204,11 @@ class EncoderStage(nn.Module):
     def __init__(self, settings: PointTransformerV2Settings, level: int) -> None:
         super().__init__()
         self.down = LinearNorm(settings.channels[level - 1], settings.channels[level], bias=False)
+        self.pooling = Pooling()
         self.blocks = Blocks(settings, level, decodes=False)
 
     def forward(self, features: Tensor, level: Cells) -> Tensor:
-        pooled = cluster_maxima(self.down(features), level.clusters, level.points.shape[0])
-        return self.blocks(pooled, level)
+        return self.blocks(self.pooling(self.down(features), level), level)
 
 
 class DecoderStage(nn.Module):
@@ -191,15 +218,17 @@ class DecoderStage(nn.Module):
         self.coarse = LinearNorm(coarse, width)
         self.skip = LinearNorm(settings.channels[level], width)
         self.interpolation = Interpolation() if settings.unpooling == "interp" else None
+        self.unpooling = Unpooling()
         self.blocks = Blocks(settings, level, decodes=True)
 
     def forward(self, coarse: Tensor, skip: Tensor, coarser: Cells, level: Cells) -> Tensor:
-        features = self.coarse(coarse)
+        features, base = self.coarse(coarse), self.skip(skip)
         if self.interpolation is None:
-            features = features.index_select(0, coarser.clusters)
+            features = self.unpooling(features, coarser, base)
         else:
-            features = self.interpolation(features, level.coarser_rows, level.coarser_distances)
-        return self.blocks(features.add_(self.skip(skip)), level)
+            rows, distances = level.coarser_rows, level.coarser_distances
+            features = self.interpolation(features, rows, distances, base)
+        return self.blocks(features, level)
 
 
 class PointTransformerV2(Network):

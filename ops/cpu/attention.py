@@ -1,4 +1,4 @@
-"""Vector attention one point at a time: its (k, C) tile never leaves the first-level cache."""
+"""Vector attention a few points at a time: their neighbours never leave the first-level cache."""
 
 import math
 from typing import Any
@@ -6,166 +6,230 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
-from .grouping import Floats, Rows, project
-from .simd import LANES, load, load_splat, maximum, multiply_add, power_of_two, splat, store
-from .threads import Parallel
+from .program import (
+    OPERANDS,
+    SCRATCH,
+    SOURCES,
+    WEIGHTS,
+    Floats,
+    Rows,
+    Step,
+    padded,
+    run_step,
+    step_kernel,
+    whole,
+)
+from .quads import (
+    each_x,
+    each_y,
+    each_z,
+    eight_rows,
+    even_quads,
+    locate,
+    odd_quads,
+    pack_quads,
+    quad,
+    shares,
+)
+from .raw import floats, integers
+from .simd import maximum
+from .wide import LOG2_E, NARROW, fill, load, multiply_add, store, zeros
 
-_GRAIN = 8_000  # Tile entries that make a thread worth waking.
-_ROUNDER = 1.5 * 2**23  # Adding this to a float32 leaves no room for a fraction.
-_LN2_HIGH = 355 / 512  # Few enough bits that its whole multiples are exact.
-_LN2_LOW = math.log(2) - _LN2_HIGH
-
-
-@kernel(_nrt=False)
-def _exp(x: Any) -> Any:
-    """`e ** x` for x <= 0, within 3e-7 of its value; small results stop short of subnormals."""
-    x = maximum(splat(-60), x)
-    twos = multiply_add(x, splat(1 / math.log(2)), splat(_ROUNDER)) - splat(_ROUNDER)
-    rest = multiply_add(twos, splat(-_LN2_LOW), multiply_add(twos, splat(-_LN2_HIGH), x))
-    series = splat(1 / 720)
-    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-        series = multiply_add(series, rest, splat(coefficient))
-    return series * power_of_two(twos)
-
-
-@kernel(_nrt=False)
-def _affine(inputs: Any, weights: Any, floor: Any, out: Any) -> None:
-    """`max(inputs @ weights[:-1] + weights[-1], floor)`, eight rows by eight columns at a time."""
-    depth, width = weights.shape[0] - 1, weights.shape[1]
-    stride = inputs.shape[1]
-    for row in range(0, len(inputs), 8):
-        for column in range(0, width, LANES):
-            a = b = c = d = e = f = g = h = load(weights, depth * width + column)
-            for step in range(depth):
-                weight = load(weights, step * width + column)
-                at = row * stride + step
-                a = multiply_add(load_splat(inputs, at), weight, a)
-                b = multiply_add(load_splat(inputs, at + stride), weight, b)
-                c = multiply_add(load_splat(inputs, at + 2 * stride), weight, c)
-                d = multiply_add(load_splat(inputs, at + 3 * stride), weight, d)
-                e = multiply_add(load_splat(inputs, at + 4 * stride), weight, e)
-                f = multiply_add(load_splat(inputs, at + 5 * stride), weight, f)
-                g = multiply_add(load_splat(inputs, at + 6 * stride), weight, g)
-                h = multiply_add(load_splat(inputs, at + 7 * stride), weight, h)
-            for step, total in enumerate((a, b, c, d, e, f, g, h)):
-                store(out, (row + step) * width + column, maximum(floor, total))
-
-
-@kernel(_nrt=False)
-def _softmax(scores: Any, slots: int) -> None:
-    """In place, down the first `slots` rows of each column."""
-    width = scores.shape[1]
-    for column in range(0, width, LANES):
-        peak = load(scores, column)
-        for slot in range(1, slots):
-            peak = maximum(peak, load(scores, slot * width + column))
-        total = splat(0)
-        for slot in range(slots):
-            weight = _exp(load(scores, slot * width + column) - peak)
-            store(scores, slot * width + column, weight)
-            total = total + weight
-        share = splat(1) / total
-        for slot in range(slots):
-            store(scores, slot * width + column, load(scores, slot * width + column) * share)
+CHUNK = 2 * NARROW  # Queries, keys and values are each padded to a multiple of this.
+_BATCH = 8  # Points that take each stage together, so that the CPU can overlap them.
+# The rows of the per-channel weights. RELATION and POSITION each have one for x, y and z.
+_NOTHING, _SCALE, _SHIFT, _RELATION, _POSITION, _OUT_SCALE, _OUT_SHIFT, _ROWS = (
+    0,
+    2,
+    3,
+    4,
+    7,
+    10,
+    11,
+    12,
+)
 
 
-@Parallel
-def _attend(
-    start: int,
-    stop: int,
-    qkv: Any,
-    points: Any,
-    rows: Any,
-    position_in: Any,
-    position_out: Any,
-    relation_norm: Any,
-    score_in: Any,
-    score_out: Any,
-    output_norm: Any,
+@kernel(_nrt=False, forceinline=True)
+def _relate(query: Any, keys: Any, encoded: Any, channels: Any, width: int, out: Any) -> None:
+    """The normed relations of eight neighbours, given their keys' addresses."""
+    zero = zeros(CHUNK)
+    for at in range(0, width, CHUNK):
+        scale = load(zero, channels, _SCALE * width + at)
+        own = load(zero, channels, _SHIFT * width + at) - load(zero, query, at) * scale
+        x = load(zero, channels, _RELATION * width + at)
+        y = load(zero, channels, (_RELATION + 1) * width + at)
+        z = load(zero, channels, (_RELATION + 2) * width + at)
+        for slot in range(8):
+            value = multiply_add(load(zero, floats(keys[slot]), at), scale, own)
+            value = multiply_add(fill(zero, encoded[4 * slot]), x, value)
+            value = multiply_add(fill(zero, encoded[4 * slot + 1]), y, value)
+            value = multiply_add(fill(zero, encoded[4 * slot + 2]), z, value)
+            store(out, slot * width + at, maximum(zero, value))
+
+
+@kernel(_nrt=False, forceinline=True)
+def _gather(
+    scores: Any,
+    groups: int,
+    period: int,
+    keys: Any,
+    encoded: Any,
+    slots: int,
+    channels: Any,
+    width: int,
+    spread: Any,
     out: Any,
 ) -> None:
-    width, slots = out.shape[1], rows.shape[1]
-    padded = (slots + 7) // 8 * 8
-    offsets = np.zeros((3, padded), np.float32)
-    encoded = np.empty((3, padded), np.float32)
-    shift = np.empty(width, np.float32)
-    relations = np.zeros((padded, width), np.float32)
-    values = np.empty((padded, width), np.float32)
-    hidden = np.empty((padded, score_in.shape[1]), np.float32)
-    scores = np.empty((padded, score_out.shape[1]), np.float32)
-
-    for point in range(start, stop):
+    """One point's result. Channel c takes score c mod `groups`, so vectors repeat in `period`."""
+    zero = zeros(NARROW)
+    span, end, d = 4 * slots, groups * slots, -4 * slots
+    for start in range(0, min(period, width), NARROW):
+        a = d + span if d + span < end else 0
+        b = a + span if a + span < end else 0
+        c = b + span if b + span < end else 0
+        d = c + span if c + span < end else 0
+        for at in range(0, span, NARROW):  # From four slots of a quad to four quads of a slot.
+            p, q = load(zero, scores, a + at), load(zero, scores, b + at)
+            r, s = load(zero, scores, c + at), load(zero, scores, d + at)
+            p, q, r, s = even_quads(p, q), even_quads(r, s), odd_quads(p, q), odd_quads(r, s)
+            store(spread, 4 * at, even_quads(p, q))
+            store(spread, 4 * at + NARROW, even_quads(r, s))
+            store(spread, 4 * at + 2 * NARROW, odd_quads(p, q))
+            store(spread, 4 * at + 3 * NARROW, odd_quads(r, s))
+        # The position's last layer is linear, so it can follow the weighted sum.
+        x = y = z = zero
         for slot in range(slots):
-            row = np.uint64(rows[point, slot])
-            source = row if row < np.uint64(len(points)) else np.uint64(point)
-            for axis in range(3):
-                offsets[axis, slot] = points[source, axis] - points[np.uint64(point), axis]
-        for slot in range(0, padded, LANES):
-            for unit in range(3):
-                total = load_splat(position_in, 9 + unit)
-                for axis in range(3):
-                    weight = load_splat(position_in, 3 * axis + unit)
-                    total = multiply_add(load(offsets, axis * padded + slot), weight, total)
-                store(encoded, unit * padded + slot, maximum(splat(0), total))
-
-        for channel in range(0, width, LANES):
-            query = load(qkv, 3 * point * width + channel) * load(relation_norm, channel)
-            store(shift, channel, load(relation_norm, width + channel) - query)
-        for slot in range(slots):
-            row = rows[point, slot]
-            present = 0 <= row < len(points)
-            x = load_splat(encoded, slot)
-            y = load_splat(encoded, padded + slot)
-            z = load_splat(encoded, 2 * padded + slot)
-            for channel in range(0, width, LANES):
-                key = value = project(position_out, channel, x, y, z)
-                if present:
-                    key = key + load(qkv, (3 * row + 1) * width + channel)
-                    value = value + load(qkv, (3 * row + 2) * width + channel)
-                relation = multiply_add(key, load(relation_norm, channel), load(shift, channel))
-                store(relations, slot * width + channel, maximum(splat(0), relation))
-                store(values, slot * width + channel, value)
-
-        _affine(relations, score_in, splat(0), hidden)
-        _affine(hidden, score_out, splat(-np.inf), scores)
-        _softmax(scores, slots)
-
-        period = scores.shape[1]
-        column = 0
-        for channel in range(0, width, LANES):
-            total = splat(0)
-            for slot in range(slots):
-                weight = load(scores, slot * period + column)
-                total = multiply_add(weight, load(values, slot * width + channel), total)
-            total = multiply_add(
-                total, load(output_norm, channel), load(output_norm, width + channel)
-            )
-            store(out, point * width + channel, maximum(splat(0), total))
-            column = 0 if column + LANES == period else column + LANES
+            weight = load(zero, spread, slot * NARROW)
+            x = multiply_add(weight, fill(zero, encoded[4 * slot]), x)
+            y = multiply_add(weight, fill(zero, encoded[4 * slot + 1]), y)
+            z = multiply_add(weight, fill(zero, encoded[4 * slot + 2]), z)
+        for at in range(start, width, period):
+            even = odd = zero
+            for slot in range(0, slots, 2):
+                value = load(zero, floats(keys[slot]), width + at)
+                even = multiply_add(load(zero, spread, slot * NARROW), value, even)
+                value = load(zero, floats(keys[slot + 1]), width + at)
+                odd = multiply_add(load(zero, spread, (slot + 1) * NARROW), value, odd)
+            even = multiply_add(x, load(zero, channels, _POSITION * width + at), even)
+            odd = multiply_add(y, load(zero, channels, (_POSITION + 1) * width + at), odd)
+            even = multiply_add(z, load(zero, channels, (_POSITION + 2) * width + at), even)
+            scale = load(zero, channels, _OUT_SCALE * width + at)
+            shift = load(zero, channels, _OUT_SHIFT * width + at)
+            store(out, at, maximum(zero, multiply_add(even + odd, scale, shift)))
 
 
-def _repeat_columns(weights: Floats, width: int) -> Floats:
-    if width == weights.shape[1]:
-        return weights
-    return weights.take(np.arange(width), axis=1, mode="wrap")
+@step_kernel
+def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
+    frame, sizes = integers(frame_at), integers(sizes_at)
+    width, k, slots, depth, groups, period = (
+        sizes[0],
+        sizes[1],
+        sizes[2],
+        sizes[3],
+        sizes[4],
+        sizes[5],
+    )
+    out, qkv, rows = frame[OPERANDS], frame[OPERANDS + 1], frame[OPERANDS + 3]
+    points, channels = floats(frame[OPERANDS + 2]), floats(frame[WEIGHTS])
+    encoder = frame[WEIGHTS] + 4 * _ROWS * width
+    score_in = encoder + 4 * NARROW
+    score_out = score_in + 4 * width * depth
+    score_bias = floats(score_out + 4 * depth * groups)
+    keys = frame[SCRATCH]
+    encoded = keys + 8 * _BATCH * slots
+    hidden = encoded + 16 * _BATCH * slots
+    scores = hidden + 4 * _BATCH * slots * depth
+    relations = scores + 4 * _BATCH * slots * groups
+    spread = floats(relations + 4 * 8 * width)
+    zero = zeros(NARROW)
+
+    for batch in range(first, stop, _BATCH):
+        members = min(_BATCH, stop - batch)
+        for member in range(members):
+            point, at = batch + member, member * slots
+            near, offsets = integers(keys + 8 * at), floats(encoded + 16 * at)
+            listed = integers(rows + 8 * k * point)
+            locate(point, points, points, frame[SOURCES], listed, k, slots, near, offsets)
+        for slot in range(members * slots):
+            row = integers(keys)[slot]
+            integers(keys)[slot] = qkv + 4 * (3 * row + 1) * width if row >= 0 else frame[WEIGHTS]
+        for at in range(0, 4 * members * slots, NARROW):
+            way, layer = load(zero, floats(encoded), at), floats(encoder)
+            value = multiply_add(each_x(way, way), quad(layer, 0), quad(layer, 12))
+            value = multiply_add(each_y(way, way), quad(layer, 4), value)
+            value = multiply_add(each_z(way, way), quad(layer, 8), value)
+            store(floats(encoded), at, maximum(zero, value))
+
+        for member in range(members):
+            query = floats(qkv + 12 * width * (batch + member))
+            for slot in range(0, slots, 8):
+                at, related = member * slots + slot, floats(relations)
+                eight = integers(keys + 8 * at), floats(encoded + 16 * at)
+                _relate(query, *eight, channels, width, related)
+                for column in range(0, depth, 4):
+                    weights = floats(score_in), column * width, width
+                    low, high = eight_rows(related, 0, width, 4, *weights)
+                    to, bias = (
+                        (member * depth + column) * slots + 4 * slot,
+                        quad(score_bias, column),
+                    )
+                    store(floats(hidden), to, maximum(zero, low + bias))
+                    store(floats(hidden), to + NARROW, maximum(zero, high + bias))
+        shares(members, k, slots, floats(hidden), depth, floats(score_out), groups, floats(scores))
+
+        for member in range(members):
+            at, result = member * slots, floats(out + 4 * width * (batch + member))
+            own = floats(scores + 4 * at * groups), groups, period
+            neighbours = integers(keys + 8 * at), floats(encoded + 16 * at), slots
+            _gather(*own, *neighbours, channels, width, spread, result)
 
 
-def vector_attention(
-    qkv: Floats,
-    points: Floats,
-    rows: Rows,
+def attention_step(
+    k: int,
     position_in: Floats,
     position_out: Floats,
     relation_norm: Floats,
     score_in: Floats,
     score_out: Floats,
     output_norm: Floats,
-) -> Floats:
-    width, groups = qkv.shape[1] // 3, score_in.shape[1]
-    # Channel c takes weight c mod G, so scores repeated to whole vectors line up with channels.
-    score_in = _repeat_columns(score_in, -(-groups // LANES) * LANES)
-    score_out = _repeat_columns(score_out, math.lcm(groups, LANES))
-    weights = (position_in, position_out, relation_norm, score_in, score_out, output_norm)
-    out = np.empty((len(qkv), width), np.float32)
-    _attend(len(qkv), qkv, points, rows, *weights, out, grain=_GRAIN // (width * rows.shape[1]))
-    return out
+) -> Step:
+    """Gathers from qkv, as `spaced` lays it out, and from points of 4 columns, by (N, k) rows."""
+    width, slots, depth = (
+        whole(output_norm.shape[1], CHUNK),
+        whole(k, 8),
+        whole(len(score_out) - 1, 4),
+    )
+    groups = math.lcm(len(score_out) - 1, 4)  # Repeated, to fill whole quads.
+    channels = np.zeros((_ROWS, width), np.float32)
+    used = channels[:, : output_norm.shape[1]]
+    used[_SCALE], used[_SHIFT] = (
+        relation_norm[0],
+        relation_norm[1] + position_out[3] * relation_norm[0],
+    )
+    used[_RELATION:_POSITION] = position_out[:3] * relation_norm[0]
+    used[_POSITION:_OUT_SCALE] = position_out[:3]
+    used[_OUT_SCALE] = output_norm[0]
+    used[_OUT_SHIFT] = output_norm[1] + position_out[3] * output_norm[0]
+    last = score_out[:-1].take(np.arange(groups), axis=1, mode="wrap") * np.float32(LOG2_E)
+    weights = (
+        channels,
+        padded(position_in, 4),
+        pack_quads(score_in[:-1], width),
+        pack_quads(last, depth),
+        padded(score_in[-1:], depth),
+    )
+    sizes = width, k, slots, depth, groups, math.lcm(groups, NARROW)
+    scratch = _BATCH * slots * (6 + depth + groups) + 8 * width + NARROW * slots
+    return Step(_attend, sizes, width, slots * width * (depth + 12), weights, scratch)
+
+
+def spaced(qkv: Floats) -> Floats:
+    """With each third of the columns padded to whole chunks."""
+    width = qkv.shape[1] // 3
+    return padded(qkv.reshape(-1, width), whole(width, CHUNK)).reshape(-1, 3 * whole(width, CHUNK))
+
+
+def vector_attention(qkv: Floats, points: Floats, rows: Rows, *weights: Floats) -> Floats:
+    step, count = attention_step(rows.shape[1], *weights), len(qkv)
+    return run_step(step, count, count, qkv.shape[1] // 3, spaced(qkv), padded(points, 4), rows)

@@ -3,26 +3,37 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..jit import kernel
-from .simd import LANES, load, load_splat, maximum, multiply_add, splat, store
+from .program import (
+    OPERANDS,
+    SCRATCH,
+    SOURCES,
+    WEIGHTS,
+    Floats,
+    Rows,
+    Step,
+    padded,
+    run_step,
+    step_kernel,
+    whole,
+)
+from .quads import locate
+from .raw import floats, integers
+from .simd import maximum
 from .threads import Parallel
-
-Floats = NDArray[np.float32]
-Rows = NDArray[np.int64]
+from .wide import NARROW, fill, load, multiply_add, store, zeros
 
 _GRAIN = 20_000  # Gathered values that make a thread worth waking.
 _NEAR = np.float32(1e-8)  # Keeps the weight of a coinciding point finite.
 
 
-@kernel(_nrt=False)
-def project(weights: Any, channel: int, x: Any, y: Any, z: Any) -> Any:
-    """Eight channels of an affine map of a 3-vector; `weights` is (4, C), the bias last."""
-    width = weights.shape[1]
-    value = multiply_add(x, load(weights, channel), load(weights, 3 * width + channel))
-    value = multiply_add(y, load(weights, width + channel), value)
-    return multiply_add(z, load(weights, 2 * width + channel), value)
+@kernel(_nrt=False, forceinline=True)
+def project(offsets: Any, at: int, x: Any, y: Any, z: Any, base: Any) -> Any:
+    """`base`, plus three vectors of weights times the coordinates at `at`."""
+    value = multiply_add(fill(x, offsets[at]), x, base)
+    value = multiply_add(fill(x, offsets[at + 1]), y, value)
+    return multiply_add(fill(x, offsets[at + 2]), z, value)
 
 
 @Parallel
@@ -41,65 +52,116 @@ def group(features: Floats, rows: Rows) -> Floats:
     return out
 
 
-@Parallel
-def _interpolate(start: int, stop: int, features: Any, rows: Any, distances: Any, out: Any) -> None:
-    for target in range(start, stop):
-        total = np.float32(0)
-        for slot in range(rows.shape[1]):
-            if 0 <= rows[target, slot] < len(features):
-                total += np.float32(1) / (distances[target, slot] + _NEAR)
-        for channel in range(features.shape[1]):
-            out[target, channel] = 0
-        for slot in range(rows.shape[1]):
-            row = np.uint64(rows[target, slot])
-            if row < np.uint64(len(features)) and total > 0:
-                weight = np.float32(1) / (distances[target, slot] + _NEAR) / total
-                for channel in range(features.shape[1]):
-                    out[target, channel] += weight * features[row, channel]
+@step_kernel
+def _take(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
+    frame, sizes = integers(frame_at), integers(sizes_at)
+    pitch, width = sizes[0], sizes[1]
+    out, features = floats(frame[OPERANDS]), floats(frame[OPERANDS + 1])
+    for row in range(first, stop):
+        source = integers(frame[OPERANDS + 2])[row] * pitch
+        for column in range(width):
+            out[row * width + column] = features[source + column]
+
+
+def take_step(pitch: int, width: int) -> Step:
+    """Gathers the first `width` of `pitch` columns, by a list of rows that are all present."""
+    return Step(_take, (pitch, width), width, 4 * width)
+
+
+@step_kernel
+def _reduce(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
+    frame, sizes = integers(frame_at), integers(sizes_at)
+    width, mean, zero = sizes[0], sizes[1], zeros(NARROW)
+    out, features = floats(frame[OPERANDS]), floats(frame[OPERANDS + 1])
+    members, starts = integers(frame[OPERANDS + 2]), integers(frame[OPERANDS + 3])
+    for row in range(first, stop):
+        start, end = starts[row], starts[row + 1]
+        for at in range(0, width, NARROW):
+            total = load(zero, features, members[start] * width + at)
+            for member in range(start + 1, end):
+                value = load(zero, features, members[member] * width + at)
+                total = total + value if mean else maximum(total, value)
+            store(out, row * width + at, total / fill(zero, end - start) if mean else total)
+
+
+def reduce_step(width: int, mean: bool) -> Step:
+    """Each cluster's mean or maximum, given a list of members and where each cluster starts."""
+    return Step(_reduce, (width, mean), width, 16 * width)
+
+
+@step_kernel
+def _interpolate(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
+    frame, sizes = integers(frame_at), integers(sizes_at)
+    width, k, adds, zero = sizes[0], sizes[1], sizes[2], zeros(NARROW)
+    out, features = floats(frame[OPERANDS]), floats(frame[OPERANDS + 1])
+    rows, distances = integers(frame[OPERANDS + 2]), floats(frame[OPERANDS + 3])
+    base, near, weights = (
+        floats(frame[OPERANDS + 4]),
+        integers(frame[SCRATCH]),
+        floats(frame[SCRATCH] + 8 * k),
+    )
+    for target in range(first, stop):
+        total, found = np.float32(0), 0
+        for slot in range(target * k, (target + 1) * k):
+            if 0 <= rows[slot] < frame[SOURCES]:
+                near[found] = rows[slot] * width
+                weights[found] = np.float32(1) / (distances[slot] + _NEAR)
+                total += weights[found]
+                found += 1
+        found = found if total > 0 else 0
+        for slot in range(found):
+            weights[slot] /= total
+        for at in range(0, width, NARROW):
+            value = load(zero, base, target * width + at) if adds else zero
+            for slot in range(found):
+                source = load(zero, features, near[slot] + at)
+                value = multiply_add(fill(zero, weights[slot]), source, value)
+            store(out, target * width + at, value)
+
+
+def interpolate_step(width: int, k: int, adds: bool) -> Step:
+    """Gathers from features by (M, k) rows and distances and, if it `adds`, reads a base."""
+    return Step(_interpolate, (width, k, adds), width, 8 * k * width, scratch=3 * k)
 
 
 def interpolate(features: Floats, rows: Rows, distances: Floats) -> Floats:
-    out = np.empty((len(rows), features.shape[1]), np.float32)
-    grain = _GRAIN // max(rows.shape[1] * features.shape[1], 1)
-    _interpolate(len(rows), features, rows, distances, out, grain=grain)
-    return out
+    sources, width = features.shape
+    step = interpolate_step(whole(width), rows.shape[1], adds=False)
+    return run_step(step, len(rows), sources, width, padded(features, step.width), rows, distances)
 
 
-@Parallel
-def _pool(
-    start: int,
-    stop: int,
-    features: Any,
-    points: Any,
-    centres: Any,
-    rows: Any,
-    position: Any,
-    out: Any,
-) -> None:
-    width = features.shape[1]
-    for centre in range(start, stop):
-        for channel in range(0, width, LANES):
-            store(out, centre * width + channel, splat(0))  # Starting at zero is the ReLU.
-        for slot in range(rows.shape[1]):
-            row = rows[centre, slot]
-            present = 0 <= row < len(features)
-            x = y = z = splat(0)
-            if present:
-                x = load_splat(points, 3 * row) - load_splat(centres, 3 * centre)
-                y = load_splat(points, 3 * row + 1) - load_splat(centres, 3 * centre + 1)
-                z = load_splat(points, 3 * row + 2) - load_splat(centres, 3 * centre + 2)
-            for channel in range(0, width, LANES):
-                value = project(position, channel, x, y, z)
-                if present:
-                    value = value + load(features, row * width + channel)
-                at = centre * width + channel
-                store(out, at, maximum(load(out, at), value))
+@step_kernel
+def _pool(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
+    frame, sizes = integers(frame_at), integers(sizes_at)
+    width, k, slots, zero = sizes[0], sizes[1], sizes[2], zeros(NARROW)
+    out, features = floats(frame[OPERANDS]), floats(frame[OPERANDS + 1])
+    points, centres = floats(frame[OPERANDS + 2]), floats(frame[OPERANDS + 3])
+    position, offsets = floats(frame[WEIGHTS]), floats(frame[SCRATCH])
+    near = integers(frame[SCRATCH] + 16 * slots)
+    for centre in range(first, stop):
+        rows = integers(frame[OPERANDS + 4] + 8 * k * centre)
+        locate(centre, centres, points, frame[SOURCES], rows, k, slots, near, offsets)
+        for at in range(0, width, NARROW):
+            x, y = load(zero, position, at), load(zero, position, width + at)
+            z, largest = load(zero, position, 2 * width + at), fill(zero, -np.inf)
+            for slot in range(k):
+                value = load(zero, features, near[slot] * width + at) if near[slot] >= 0 else zero
+                largest = maximum(largest, project(offsets, 4 * slot, x, y, z, value))
+            largest = largest + load(zero, position, 3 * width + at)
+            store(out, centre * width + at, maximum(zero, largest))
+
+
+def pool_step(position: Floats, k: int) -> Step:
+    """Gathers from features and points, by (M, k) rows, for centres. Points have 4 columns."""
+    width, slots = whole(position.shape[1]), whole(k, 4)
+    return Step(
+        _pool, (width, k, slots), width, 6 * k * width, [padded(position, width)], 6 * slots
+    )
 
 
 def pool_neighbours(
     features: Floats, points: Floats, centres: Floats, rows: Rows, position: Floats
 ) -> Floats:
-    out = np.empty((len(rows), features.shape[1]), np.float32)
-    grain = _GRAIN // max(rows.shape[1] * features.shape[1], 1)
-    _pool(len(rows), features, points, centres, rows, position, out, grain=grain)
-    return out
+    step = pool_step(position, rows.shape[1])
+    inputs = padded(features, step.width), padded(points, 4), padded(centres, 4), rows
+    return run_step(step, len(rows), *features.shape, *inputs)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..jit import kernel
+from .ordering import cloud_grain
 from .simd import LANES, load, maximum, minimum, splat
 from .simd import largest as largest_lane
 from .simd import smallest as smallest_lane
@@ -128,5 +129,5 @@ def build_index(
         np.empty((7 * nodes + clouds, 3, LEAF), np.float32),
         np.empty((7 * nodes + clouds, LEAF), np.int32),
     )
-    _build_trees(clouds, points, offsets, order, *index, grain=1)
+    _build_trees(clouds, points, offsets, order, *index, grain=cloud_grain(offsets))
     return index

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
-from .grouping import project
 from .simd import LANES, load, load_splat, maximum, multiply_add, splat, store, total, where_at_most
 from .threads import Parallel
 
@@ -29,8 +28,19 @@ def _step(steps: Any, pair: int) -> Any:
 
 @kernel(_nrt=False, forceinline=True)
 def _neighbour(features: Any, row: int, position: Any, channel: int, step: Any) -> Any:
-    value = project(position, channel, step[0], step[1], step[2])
-    return value + load(features, row * features.shape[1] + channel) if row >= 0 else value
+    width = position.shape[1]
+    value = load(position, 3 * width + channel)
+    for axis in range(3):
+        value = multiply_add(step[axis], load(position, axis * width + channel), value)
+    return value + load(features, row * width + channel) if row >= 0 else value
+
+
+@kernel(_nrt=False, forceinline=True)
+def _relation(
+    features: Any, row: int, position: Any, channel: int, step: Any, own: Any, point: int
+) -> Any:
+    neighbour = _neighbour(features, row, position, channel, step)
+    return neighbour + load(own, point * own.shape[1] + channel)
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -79,9 +89,8 @@ def relation_moments(
             for channel in range(0, width, LANES):
                 plain, squares = splat(0), splat(0)
                 for slot in range(k):
-                    step = _step(steps, point * k + slot)
-                    value = _neighbour(features, rows[point, slot], position, channel, step)
-                    value = value + load(own, point * width + channel)
+                    row, step = rows[point, slot], _step(steps, point * k + slot)
+                    value = _relation(features, row, position, channel, step, own, point)
                     plain, squares = plain + value, multiply_add(value, value, squares)
                 _add(sums, 2 * cloud * width + channel, plain)
                 _add(sums, (2 * cloud + 1) * width + channel, squares)
@@ -106,8 +115,7 @@ def rectified_relations(
         for slot in range(k):
             row, step = rows[point, slot], _step(steps, point * k + slot)
             for channel in range(0, width, LANES):
-                value = _neighbour(features, row, position, channel, step)
-                value = value + load(own, point * width + channel)
+                value = _relation(features, row, position, channel, step, own, point)
                 value = multiply_add(value, load(norm, channel), load(norm, width + channel))
                 store(out, (point * k + slot) * width + channel, maximum(splat(0), value))
 
@@ -139,9 +147,8 @@ def norm_gradients(
             for channel in range(0, width, LANES):
                 of_scale, of_shift = splat(0), splat(0)
                 for slot in range(k):
-                    step = _step(steps, point * k + slot)
-                    value = _neighbour(features, rows[point, slot], position, channel, step)
-                    value = value + load(own, point * width + channel)
+                    row, step = rows[point, slot], _step(steps, point * k + slot)
+                    value = _relation(features, row, position, channel, step, own, point)
                     slope = load(of_out, (point * k + slot) * width + channel)
                     slope = _rectified_slope(value, norm, channel, slope)
                     of_scale, of_shift = multiply_add(slope, value, of_scale), of_shift + slope
@@ -178,8 +185,7 @@ def relation_gradients(
                 pull = splat(0), splat(0), splat(0)
                 for group in range(width // LANES):
                     channel = group * LANES
-                    value = _neighbour(features, row, position, channel, step)
-                    value = value + load(own, point * width + channel)
+                    value = _relation(features, row, position, channel, step, own, point)
                     slope = load(of_out, (point * k + slot) * width + channel)
                     slope = _rectified_slope(value, norm, channel, slope) * load(norm, channel)
                     slope = slope + load(through_moments, width + channel)

@@ -1,13 +1,15 @@
 """Exact nearest neighbours: eight nearby queries walk the tree together, one in each lane."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..jit import kernel
-from .index import LEAF, build_index, cloud_tree, distance_to_children, gap, squared_length
+from .index import LEAF, Index, build_index, cloud_tree, distance_to_children, gap, squared_length
 from .ordering import curve_order
+from .program import Floats, Rows, address
+from .raw import count_up, floats, integers
 from .simd import (
     LANES,
     first_lane,
@@ -29,6 +31,10 @@ from .threads import Parallel
 
 _STACK = 8 * 12  # Up to eight children wait at each level; 2**31 points need nine levels.
 _NO_ROW = np.full(LANES, -1, np.int32)
+_NO_PLACES = np.empty(0, np.int64)
+_CHUNK = 128  # Queries that a thread claims at once.
+_GRAIN = 256  # Queries that make a thread worth waking.
+_SOURCES, _QUERIES, _CLOUDS, _K, _ROWS, _DISTANCES, _PADS = range(7)  # A `Search`, as a row.
 
 
 @kernel(_nrt=False)
@@ -121,13 +127,15 @@ def _search_cloud(
     queries: Any,
     order: Any,
     ranks: int,
-    rows: Any,
-    distances: Any,
+    search: Any,
+    places: Any,
+    spare: int,
     boxes: Any,
     lowest_rows: Any,
     leaf_points: Any,
     leaf_rows: Any,
 ) -> None:
+    k, rows, distances = search[_K], integers(search[_ROWS]), floats(search[_DISTANCES])
     group = np.empty((4, LANES), np.float32)  # the queries' x, y, z and squared reach
     best = np.empty((ranks, LANES), np.float64)
     lengths = np.empty((ranks, LANES), np.float32)
@@ -155,45 +163,89 @@ def _search_cloud(
             else:
                 _scan_leaf(child - len(boxes), group, leaf_points, leaf_rows, best, found)
 
-        for rank in range(ranks):
+        for rank in range(ranks if search[_DISTANCES] else 0):
             store(lengths, rank * LANES, sqrt(key_values(load(best, rank * LANES))))
         for lane in range(members):
             query = np.uint64(order[start + lane])
+            at = (places[query] if len(places) else np.int64(query)) * k
             for rank in range(ranks):
-                rows[query, rank] = key_tag(best[rank, lane])
-                distances[query, rank] = lengths[rank, lane]
-            for rank in range(ranks, rows.shape[1]):
-                rows[query, rank] = -1
-                distances[query, rank] = np.inf
+                row = key_tag(best[rank, lane])
+                rows[at + rank] = places[np.uint64(row)] if len(places) and row >= 0 else row
+            for rank in range(ranks, k):
+                rows[at + rank] = spare
+            for rank in range(k if search[_DISTANCES] else 0):
+                distances[at + rank] = lengths[rank, lane] if rank < ranks else np.inf
 
 
 @Parallel
 def _search(
-    start: int,
-    stop: int,
+    _: int,
+    __: int,
+    searches: Any,
+    claimed: Any,
     offsets: Any,
     queries: Any,
     query_offsets: Any,
     order: Any,
-    rows: Any,
-    distances: Any,
+    places: Any,
     *index: Any,
 ) -> None:
-    for cloud in range(len(offsets) - 1):
-        first, last = max(start, query_offsets[cloud]), min(stop, query_offsets[cloud + 1])
-        if first < last:
-            ranks = max(min(rows.shape[1], offsets[cloud + 1] - offsets[cloud]), 1)
-            tree = cloud_tree(cloud, *index)
-            _search_cloud(queries, order[first:last], ranks, rows, distances, *tree)
+    for number, search in enumerate(searches):
+        cloud = search[_QUERIES]
+        begin, end = query_offsets[cloud], query_offsets[cloud + search[_CLOUDS]]
+        start = stop = end
+        while True:
+            if start == stop:
+                start = begin + count_up(claimed, number) * _CHUNK
+                stop = min(start + _CHUNK, end)
+            if start >= end:
+                break
+            while query_offsets[cloud + 1] <= start:
+                cloud += 1
+            source, last = search[_SOURCES] + cloud - search[_QUERIES], query_offsets[cloud + 1]
+            ranks = max(min(search[_K], offsets[source + 1] - offsets[source]), 1)
+            spare = places[offsets[source]] if search[_PADS] else -1
+            tree = cloud_tree(source, *index)
+            _search_cloud(
+                queries, order[start : min(stop, last)], ranks, search, places, spare, *tree
+            )
+            start = min(stop, last)
+
+
+class Search(NamedTuple):
+    """Each of `clouds` clouds of queries looks in one cloud of the index."""
+
+    first_source: int
+    first_queries: int
+    clouds: int
+    k: int
+    rows: int  # the address of the result
+    distances: int  # the same, or 0 for none
+    pads_with_first: bool = False
+
+
+def run_searches(
+    searches: Sequence[Search],
+    count: int,
+    index: Index,
+    offsets: Rows,
+    queries: Floats,
+    query_offsets: Rows,
+    order: Rows,
+    places: Rows = _NO_PLACES,
+) -> None:
+    """Answer `count` queries in all, taking each cloud's in `order`.
+
+    With `places`, the queries are the index's own points, and results number them by place.
+    """
+    table, claimed = np.array(searches, np.int64), np.zeros(len(searches), np.int64)
+    arguments = table, claimed, offsets, queries, query_offsets, order, places
+    _search(count, *arguments, *index, grain=_GRAIN)
 
 
 def knn(
-    points: NDArray[np.float32],
-    offsets: NDArray[np.int64],
-    queries: NDArray[np.float32],
-    query_offsets: NDArray[np.int64],
-    k: int,
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    points: Floats, offsets: Rows, queries: Floats, query_offsets: Rows, k: int
+) -> tuple[Rows, Floats]:
     order = curve_order(points, offsets)
     index = build_index(points, offsets, order)
     same_points = points.__array_interface__ == queries.__array_interface__
@@ -201,7 +253,6 @@ def knn(
         order = curve_order(queries, query_offsets)
     rows = np.empty((len(queries), k), np.int64)
     distances = np.empty((len(queries), k), np.float32)
-    _search(
-        len(queries), offsets, queries, query_offsets, order, rows, distances, *index, grain=128
-    )
+    search = Search(0, 0, len(offsets) - 1, k, address(rows), address(distances))
+    run_searches([search], len(queries), index, offsets, queries, query_offsets, order)
     return rows, distances

@@ -100,8 +100,13 @@ def _order_clouds(first: int, last: int, points: Any, offsets: Any, order: Any) 
             items[at] &= 0xFFFFFFFF
 
 
+def cloud_grain(offsets: NDArray[np.int64]) -> int:
+    """The clouds that make a thread worth waking, for work as light as sorting."""
+    return -(-4096 * (len(offsets) - 1) // max(int(offsets[-1]), 1))
+
+
 def curve_order(points: NDArray[np.float32], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
     """The rows of each cloud, in curve order. Coinciding points stay in row order."""
     order = np.empty(len(points), np.int64)
-    _order_clouds(len(offsets) - 1, points, offsets, order, grain=1)
+    _order_clouds(len(offsets) - 1, points, offsets, order, grain=cloud_grain(offsets))
     return order

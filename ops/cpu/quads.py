@@ -1,0 +1,181 @@
+"""Vectors of four quads, for layers too narrow to fill a vector with one row.
+
+An attention has as few as 4 scores a neighbour. They are kept as `[quad of groups][slot][4]`, so
+that a vector holds four groups of four neighbours, and no lane is idle.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from ..jit import kernel
+from .program import Floats, padded, whole
+from .simd import _lowered, intrinsic, maximum
+from .wide import NARROW, Wide, _load, exp2, fill, load, multiply_add, store, zeros
+
+_QUAD = ir.VectorType(ir.FloatType(), 4)
+_LANES = range(NARROW)
+
+
+def _shuffled(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+def shuffle(lanes: Iterable[int]) -> Any:
+    """An intrinsic that picks these lanes of two vectors laid end to end."""
+    lanes = list(lanes)
+    return intrinsic(
+        lambda _, a, b: _lowered(a(a, a), lambda builder, a, b: _shuffled(builder, a, b, lanes))
+    )
+
+
+_even_lanes, _odd_lanes = (shuffle(2 * lane + odd for lane in _LANES) for odd in (0, 1))
+_swap_halves, _swap_quads = (shuffle(lane ^ step for lane in _LANES) for step in (8, 4))
+even_quads, odd_quads = (
+    shuffle(lane // 4 * 8 + lane % 4 + skip for lane in _LANES) for skip in (0, 4)
+)
+each_x, each_y, each_z = (shuffle(lane // 4 * 4 + axis for lane in _LANES) for axis in range(3))
+
+
+@intrinsic
+def quad(_: Any, data: Any, at: Any) -> Any:
+    """`data[at : at + 4]`, four times over."""
+
+    def emit(builder: Any, data: Any, at: Any) -> Any:
+        four = _load(builder, _QUAD, data, at)
+        return _shuffled(builder, four, four, (lane % 4 for lane in _LANES))
+
+    return _lowered(Wide(NARROW)(data, types.int64), emit)
+
+
+@intrinsic
+def four_quads(_: Any, data: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The quads at four places, side by side."""
+
+    def emit(builder: Any, data: Any, *places: Any) -> Any:
+        a, b, c, d = (_load(builder, _QUAD, data, at) for at in places)
+        halves = _shuffled(builder, a, b, range(8)), _shuffled(builder, c, d, range(8))
+        return _shuffled(builder, *halves, _LANES)
+
+    return _lowered(Wide(NARROW)(data, *[types.int64] * 4), emit)
+
+
+@intrinsic
+def store_quads(_: Any, data: Any, at: Any, pitch: Any, value: Any) -> Any:
+    """Put a vector's quads `pitch` apart."""
+
+    def emit(builder: Any, data: Any, at: Any, pitch: Any, value: Any) -> None:
+        for lane in range(0, NARROW, 4):
+            target = builder.bitcast(builder.gep(data, [at]), _QUAD.as_pointer())
+            builder.store(_shuffled(builder, value, value, range(lane, lane + 4)), target, align=4)
+            at = builder.add(at, pitch)
+
+    return _lowered(types.none(data, types.int64, types.int64, value), emit)
+
+
+def pack_quads(matrix: Floats, depth: int) -> Floats:
+    """A matrix for `eight_rows`, with `depth` rows: for each quad of columns, 4 by 4 blocks."""
+    matrix = padded(matrix, whole(matrix.shape[1], 4), depth)
+    return matrix.reshape(depth // 4, 4, -1, 4).transpose(2, 0, 3, 1)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _sum_quads(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sum of each quad of four vectors."""
+    left, right = _even_lanes(a, b) + _odd_lanes(a, b), _even_lanes(c, d) + _odd_lanes(c, d)
+    return _even_lanes(left, right) + _odd_lanes(left, right)
+
+
+@kernel(_nrt=False, forceinline=True)
+def eight_rows(
+    inputs: Any, at: int, pitch: int, step: int, weights: Any, to: int, depth: int
+) -> Any:
+    """Eight rows times the four columns packed at `to`, as two vectors of four rows.
+
+    The rows lie `pitch` apart from `at`, and each has `depth` numbers, in quads `step` apart.
+    """
+    a = b = c = d = e = f = g = h = zeros(NARROW)
+    for block in range(to, to + 4 * depth, NARROW):
+        weight = load(a, weights, block)
+        a = multiply_add(quad(inputs, at), weight, a)
+        b = multiply_add(quad(inputs, at + pitch), weight, b)
+        c = multiply_add(quad(inputs, at + 2 * pitch), weight, c)
+        d = multiply_add(quad(inputs, at + 3 * pitch), weight, d)
+        e = multiply_add(quad(inputs, at + 4 * pitch), weight, e)
+        f = multiply_add(quad(inputs, at + 5 * pitch), weight, f)
+        g = multiply_add(quad(inputs, at + 6 * pitch), weight, g)
+        h = multiply_add(quad(inputs, at + 7 * pitch), weight, h)
+        at += step
+    return _sum_quads(a, b, c, d), _sum_quads(e, f, g, h)
+
+
+@kernel(_nrt=False, forceinline=True)
+def locate(
+    centre: int,
+    centres: Any,
+    points: Any,
+    count: int,
+    rows: Any,
+    k: int,
+    slots: int,
+    near: Any,
+    offsets: Any,
+) -> None:
+    """List a centre's k neighbours in `near`, and the ways to them, a quad each, in `offsets`.
+
+    Both get `slots` entries. One past k, or outside the `count` points, is -1 with no offset.
+    """
+    for slot in range(slots):
+        row = rows[slot] if slot < k else -1
+        near[slot] = row if 0 <= row < count else -1
+    here = quad(centres, 4 * centre)
+    for slot in range(0, slots, 4):
+        a, b, c, d = near[slot], near[slot + 1], near[slot + 2], near[slot + 3]
+        if a | b | c | d >= 0:
+            store(offsets, 4 * slot, four_quads(points, 4 * a, 4 * b, 4 * c, 4 * d) - here)
+            continue
+        for lane in range(4 * slot, 4 * slot + NARROW):
+            row, axis = near[lane >> 2], lane & 3
+            offsets[lane] = points[4 * row + axis] - centres[4 * centre + axis] if row >= 0 else 0
+
+
+@kernel(_nrt=False)
+def shares(
+    points: int, k: int, slots: int, hidden: Any, depth: int, weights: Any, width: int, out: Any
+) -> None:
+    """For each point, a linear layer from `depth` to `width` scores, and a softmax over its slots.
+
+    The weights are times log2(e). Their bias is left out, because a softmax ignores it.
+    """
+    zero, span = zeros(NARROW), 4 * slots
+    for point in range(points):
+        for column in range(0, width, 4):
+            to = (point * width + column) * slots
+            for slot in range(0, span, 32):
+                at = point * depth * slots + slot
+                low, high = eight_rows(hidden, at, 4, span, weights, column * depth, depth)
+                store(out, to + slot, low)
+                store(out, to + slot + NARROW, high)
+            for lane in range(to + 4 * k, to + span):
+                out[lane] = -3e38
+    for start in range(0, points * width * slots, span):
+        peak = load(zero, out, start)
+        for at in range(start + NARROW, start + span, NARROW):
+            peak = maximum(peak, load(zero, out, at))
+        peak = maximum(peak, _swap_halves(peak, peak))
+        peak = maximum(peak, _swap_quads(peak, peak))
+        for at in range(start, start + span, NARROW):
+            store(out, at, load(zero, out, at) - peak)
+    for at in range(0, points * width * slots, NARROW):  # Apart, so that the long chains overlap.
+        store(out, at, exp2(load(zero, out, at)))
+    for start in range(0, points * width * slots, span):
+        total = load(zero, out, start)
+        for at in range(start + NARROW, start + span, NARROW):
+            total = total + load(zero, out, at)
+        total = total + _swap_halves(total, total)
+        share = fill(zero, 1) / (total + _swap_quads(total, total))
+        for at in range(start, start + span, NARROW):
+            store(out, at, load(zero, out, at) * share)

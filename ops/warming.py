@@ -29,7 +29,8 @@ def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> N
         points, features = random(bounds[-1], 3), random(bounds[-1], 32)
         farthest_point_sample(points, offsets, offsets // 4)
         rows, distances = knn(points, offsets, points, offsets, 8)
-        group(features, rows)
+        if network not in ("ptv1", "ptv2"):
+            group(features, rows)
         interpolate(features, rows, distances)
         pool_neighbours(features, points, points, rows, weights.position_out)
         if network in (None, "ptv1"):

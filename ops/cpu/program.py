@@ -93,7 +93,8 @@ def _aligned(count: int) -> tuple[Floats, int]:
 @cache
 def _entry(step: Any) -> int:
     """A kernel's address. Calls by address keep each kernel's compilation its own."""
-    return types.CompileResultWAP(step.get_compile_result(types.none(*[types.int64] * 4))).address
+    compiled: Any = types.CompileResultWAP(step.get_compile_result(types.none(*[types.int64] * 4)))
+    return compiled.address
 
 
 @Parallel

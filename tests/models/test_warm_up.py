@@ -36,7 +36,7 @@ assert before and compiled() == before, compiled() - before
 """
 
 
-@pytest.mark.parametrize("name", ["ptv3", "ptv3-tiles", "tritrans-faces"])
+@pytest.mark.parametrize("name", ["ptv1", "ptv3", "ptv3-tiles", "tritrans-faces"])
 def test_warm_up_covers_every_kernel(name):
     command = [sys.executable, "-c", PROGRAM, name]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

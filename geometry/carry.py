@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -19,7 +20,7 @@ from .voxels import Voxels
 
 _NEIGHBOURS = 3
 _DECIMALS = 4  # of a confidence; more would mean nothing, and double the size of a JSON reply
-_CHUNK_VALUES = 1 << 22  # Probabilities held at once, however large the file.
+_CHUNK_VALUES = 1 << 21  # Probabilities held at once, however large the file.
 
 
 def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
@@ -30,9 +31,24 @@ def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
     return centroids, finite_rows(centroids)
 
 
+@kernel()
+def _best(probabilities: Any) -> Any:
+    """`max` along rows, which takes PyTorch several times as long when they are short."""
+    labels = np.empty(len(probabilities), np.int32)
+    confidence = np.empty(len(labels), np.float32)
+    for row in range(len(labels)):
+        label, best = 0, probabilities[row, 0]
+        for column in range(1, probabilities.shape[1]):
+            value = probabilities[row, column]
+            label = column if value > best else label
+            best = max(best, value)
+        labels[row], confidence[row] = label, best
+    return labels, confidence
+
+
 def best_labels(probabilities: Tensor) -> Labels:
-    best = probabilities.max(dim=1)
-    return best.indices.int().numpy(), best.values.numpy().round(_DECIMALS)
+    labels, confidence = _best(kernel_input(probabilities.numpy(), np.float32))
+    return labels, confidence.round(_DECIMALS)
 
 
 def interpolate_labels(
@@ -45,12 +61,16 @@ def interpolate_labels(
     """Label places in the file's coordinates from the probabilities of the nearest points seen."""
     labels = np.full(len(places), -1, np.int32)
     confidence = np.zeros(len(places), np.float32)
-    step = max(_CHUNK_VALUES // probabilities.shape[1], 1)
+    # A model that takes all its labels from one group leaves most classes at zero.
+    classes = probabilities.numpy().any(axis=0).nonzero()[0]
+    probabilities = torch.from_numpy(probabilities.numpy().take(classes, axis=1))
+    step = max(_CHUNK_VALUES // max(len(classes), _NEIGHBOURS), 1)
     for start in range(0, len(places if isinstance(usable, slice) else usable), step):
         chunk = slice(start, start + step)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
         nearest = nearest_points(seen, frame.normalize(places[rows]), _NEIGHBOURS)
-        labels[rows], confidence[rows] = best_labels(interpolate(probabilities, *nearest))
+        columns, confidence[rows] = best_labels(interpolate(probabilities, *nearest))
+        labels[rows] = classes[columns]
     return labels, confidence
 
 

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..ops import knn
+from .. import ops
 
 Cloud = NDArray[np.float32] | Tensor
 
@@ -13,4 +13,4 @@ Cloud = NDArray[np.float32] | Tensor
 def nearest_points(points: Cloud, queries: Cloud, k: int) -> tuple[Tensor, Tensor]:
     """`ops.knn` for a single cloud: each query's (k,) rows of `points`, and their distances."""
     offsets, query_offsets = torch.tensor([0, len(points)]), torch.tensor([0, len(queries)])
-    return knn(torch.as_tensor(points), offsets, torch.as_tensor(queries), query_offsets, k)
+    return ops.knn(torch.as_tensor(points), offsets, torch.as_tensor(queries), query_offsets, k)

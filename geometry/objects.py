@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..ops import farthest_point_sample
+from .. import ops
 from .carry import interpolate_labels, targets
 from .errors import InputError
 from .features import FileFeatures
@@ -147,7 +147,7 @@ class PreparedObject(Prepared):
 
 def _spread(points: NDArray[np.float32], most: int) -> NDArray[np.int64]:
     """The rows of up to `most` distinct points, evenly spread."""
-    picks = farthest_point_sample(
+    picks = ops.farthest_point_sample(
         torch.from_numpy(points),
         torch.tensor([0, len(points)]),
         torch.tensor([0, min(len(points), most)]),

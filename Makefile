@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 
-.PHONY: run test test-long test-gpu test-image lint
+.PHONY: run test test-long test-gpu test-image benchmark lint
 
 # Options for the server go in ARGS, as in `make run ARGS="--port 9000"`.
 run: $(READY)
@@ -23,6 +23,13 @@ test-image: $(DEV_READY)
 # Every test that needs an NVIDIA GPU, then the GPU benchmarks.
 test-gpu: $(DEV_READY)
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+# Every figure of docs/performance.md, on one thread and on all. It rewrites the table and chart.
+benchmark: $(DEV_READY)
+	mkdir -p build
+	$(BIN)/python -m benchmarks --threads 1 --json build/one-thread.json $(ARGS)
+	$(BIN)/python -m benchmarks --json build/all-threads.json $(ARGS)
+	$(BIN)/python -m benchmarks.report build/one-thread.json build/all-threads.json
 
 lint: $(DEV_READY)
 	$(BIN)/ruff check .

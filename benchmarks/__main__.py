@@ -7,9 +7,10 @@ from importlib import import_module
 from pathlib import Path
 
 from .race import OURS, Result, run
+from .report import milliseconds, times
 
 # Modules of this package, each with default `SIZES` and `races(sizes)`.
-SUITES = ("ops", "networks", "files", "command")
+SUITES = ("ops", "networks", "server", "command", "scaling", "files")
 _HEADER = "Work", "Input", "pointserve", "Peer", "Its time", "Ratio", "Target", "Peak MB", "Note"
 
 
@@ -30,8 +31,8 @@ def _parse() -> argparse.Namespace:
 
 def _row(result: Result) -> tuple[str, ...]:
     peers, seconds = result.shown_peers, result.seconds
-    ours, *theirs = (f"{1000 * seconds[side]:,.2f} ms" for side in (OURS, *peers))
-    ratios = (f"{seconds[peer] / seconds[OURS]:.1f}x" for peer in peers)
+    ours, *theirs = (milliseconds(seconds[side]) for side in (OURS, *peers))
+    ratios = (times(seconds[peer] / seconds[OURS]) for peer in peers)
     peaks = ("?" if peak is None else f"{peak / 1e6:,.0f}" for peak in result.peak_bytes.values())
     verdicts = (
         target if verdict == "met" else f"{target} {verdict}"
@@ -57,18 +58,20 @@ def main() -> None:
     from pointserve.cli.runtime import set_up_process
 
     set_up_process(args.threads)
-    print(f"Threads: {torch.get_num_threads()}; {torch.backends.cpu.get_cpu_capability()}\n")
+    threads = torch.get_num_threads()
+    print(f"Threads: {threads}; {torch.backends.cpu.get_cpu_capability()}\n")
     _print(_HEADER)
     _print(("-" * 12,) * len(_HEADER))
-    results = []
+    rows = []
     for name in args.suites or SUITES:
         suite = import_module(f".{name}", __package__)
         for race in suite.races(args.sizes or suite.SIZES[: 1 if args.quick else None]):
             if args.only.lower() in race.work.lower():
-                results.append(run(race.quick(), 0) if args.quick else run(race, args.seconds))
-                _print(_row(results[-1]))
-    if args.json:
-        args.json.write_text(json.dumps([result.to_json() for result in results]))
+                result = run(race.quick(), 0) if args.quick else run(race, args.seconds)
+                _print(_row(result))
+                rows.append(result.to_json() | {"suite": name, "threads": threads})
+                if args.json:  # After each row, since a whole run is long.
+                    args.json.write_text(json.dumps(rows))
 
 
 if __name__ == "__main__":

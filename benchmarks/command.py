@@ -84,6 +84,7 @@ def _one_file_races() -> Iterator[Race]:
             {"import torch": partial(_python, "-c", "import torch")},
             partial(_check_one, file, model),
             target=0.5,
+            in_process=False,
         )
 
 
@@ -131,4 +132,6 @@ def races(sizes: Sequence[int]) -> Iterator[Race]:
         check = partial(_check_folder, server, folder)
         for work, way in ways.items():
             ours = partial(way, folder, _MODEL)
-            yield Race(work, f"{count:,} small files", ours, peers, check, target=1)
+            yield Race(
+                work, f"{count:,} small files", ours, peers, check, target=1, in_process=False
+            )

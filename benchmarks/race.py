@@ -40,6 +40,7 @@ class Race:
         costly: the peers that a quick run leaves out.
         arithmetic: counts our matrix products, for work that is bound by them.
         note: is called after the timing, for a remark beside the figures.
+        in_process: whether the work is done here, where its memory can be seen.
     """
 
     work: str
@@ -55,6 +56,7 @@ class Race:
     costly: tuple[str, ...] = ()
     arithmetic: Callable[[], Arithmetic] | None = None
     note: Callable[[], str] | None = None
+    in_process: bool = True
 
     def quick(self) -> "Race":
         peers = {name: peer for name, peer in self.peers.items() if name not in self.costly}
@@ -104,7 +106,7 @@ class Result:
         for peer, share in self.memory_targets.items():
             ours, theirs = self.peak_bytes[OURS], self.peak_bytes[peer]
             if ours is not None and theirs is not None:
-                words = f"{share:.0%} of {peer}'s memory"
+                words = f"{share:.0%} of {peer}'s memory" if share < 1 else f"{share:g}x the memory"
                 verdicts[words] = "met" if ours <= share * theirs else "missed"
         return verdicts
 
@@ -161,6 +163,6 @@ def run(race: Race, budget: float) -> Result:
     arithmetic = race.arithmetic and race.arithmetic()
     note = race.note() if race.note else ""
     measured = OURS, *(race.peers if race.shows_every_peer else [fastest])
-    peaks = {name: peak_bytes(runners[name]) for name in measured}
+    peaks = {name: peak_bytes(runners[name]) if race.in_process else None for name in measured}
     rest = race.peer_targets, race.memory_targets, arithmetic, note
     return Result(race.work, race.input, race.target, seconds, fastest, peaks, *rest)

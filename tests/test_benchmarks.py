@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from benchmarks import networks, ops
+from benchmarks.__main__ import SUITES
 from benchmarks.arithmetic import count_operations
 from benchmarks.plain import Plain
 from benchmarks.race import OURS, Arithmetic, Result, run
@@ -23,7 +24,16 @@ def test_quick_run(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "rows.json").read_text())
-    assert {row["work"] for row in rows} >= {"sampling", "kNN", "PTv1 Seg50", "PTv1 Seg50, ONNX"}
+    assert {row["suite"] for row in rows} == set(SUITES)
+
+    page = tmp_path / "page.md"
+    page.write_text("Above\n<!-- table -->\nold\n<!-- end of table -->\nBelow\n")
+    (tmp_path / "pictures").mkdir()
+    command = [sys.executable, "-m", "benchmarks.report", tmp_path / "rows.json", "--page", page]
+    subprocess.run(command, cwd=ROOT, check=True)
+    lines = page.read_text().splitlines()
+    assert (lines[0], lines[-1], len(lines)) == ("Above", "Below", len(rows) + 6)
+    assert (tmp_path / "pictures/speed.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

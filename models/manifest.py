@@ -1,6 +1,5 @@
 """`model.json`: everything about a model but its weights."""
 
-import colorsys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -8,6 +7,7 @@ from pydantic import Field, StringConstraints, model_validator
 from ..geometry.specs import ObjectPreparation, Preparation
 from .networks import Network, NetworkSettings, Task
 from .own import CustomSettings
+from .palette import distinct_colors
 from .validation import Record
 
 FORMAT_VERSION = 1
@@ -105,13 +105,3 @@ class Manifest(Record):
             "licence": self.licence,
             "scores": self.scores,
         }
-
-
-def distinct_colors(count: int) -> tuple[str, ...]:
-    """Class colours. Hues step by the golden angle, so that neighbours in the list differ most."""
-    shades = ((0.70, 0.90), (0.85, 0.70), (0.45, 0.95))
-    channels = (
-        colorsys.hsv_to_rgb((0.58 + 0.381966 * number) % 1, *shades[number % len(shades)])
-        for number in range(count)
-    )
-    return tuple("#" + bytes(round(255 * value) for value in rgb).hex() for rgb in channels)

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from .. import folder
-from ..manifest import Manifest, distinct_colors
+from ..manifest import Manifest
 from ..networks import Network
 from ..validation import one_line
 from .checkpoint import read_checkpoint
@@ -127,7 +127,6 @@ def import_checkpoint(
             network=result.settings,
             preprocessing=result.preprocessing,
             classes=result.classes,
-            colors=distinct_colors(len(result.classes)),
             data=result.data,
         )
     except ValidationError as error:

@@ -2,10 +2,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from pointserve.geometry import InputError
 from pointserve.models import load
 from pointserve.models.folder import ModelError
+from pointserve.models.palette import distinct_colors
 from tests.server.harness import CUBE, tiny_model
 
 
@@ -56,3 +58,11 @@ def test_unknown_model(tmp_path):
     with pytest.raises(InputError, match="ptv1-objects, ptv1-parts") as caught:
         load(tmp_path / "nothing")
     assert caught.value.cause == "unknown_model"
+
+
+def test_default_colors_can_be_told_apart():
+    colors = distinct_colors(1000)
+    assert len(set(colors[:200])) == 200 and distinct_colors(3) == colors[:3]
+    channels = torch.tensor([list(bytes.fromhex(color[1:])) for color in colors[:20]]).float()
+    assert torch.pdist(channels).min() > 40
+    assert (channels.amax(dim=1) - channels.amin(dim=1)).min() > 40  # Grey is for label -1.

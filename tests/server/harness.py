@@ -25,7 +25,7 @@ import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 from pointserve.models.folder import save
-from pointserve.models.manifest import Manifest, distinct_colors
+from pointserve.models.manifest import Manifest
 from pointserve.models.networks import PointTransformerSettings
 
 PATIENCE = 900  # seconds: a first start compiles every kernel, perhaps on a loaded machine
@@ -59,9 +59,7 @@ def cloud_ply(count, seed=0):
 def tiny_model(folder, task, seed=0, **fields):
     """Write a model folder with random weights, and return it."""
     network = PointTransformerSettings(channels=(32, 32), depths=(0, 1), neighbours=(8, 8))
-    manifest = Manifest(
-        task=task, network=network, classes=CLASSES, colors=distinct_colors(3), **fields
-    )
+    manifest = Manifest(task=task, network=network, classes=CLASSES, **fields)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         save(folder, manifest, manifest.build_network())

@@ -1,11 +1,11 @@
 """Refuses a scan whose scale or place would get confident, wrong labels from a scene model."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from .errors import InputError
 from .nearest import nearest_points
+from .rows import probe_rows
 from .specs import ScenePreparation
 
 _PROBES = 1024
@@ -42,11 +42,10 @@ def check_count(count: int, what: str, spec: ScenePreparation) -> None:
         )
 
 
-def _spacing(points: NDArray[np.float32]) -> float:
-    """The median distance from a point to the next; infinite for one point."""
-    sources = torch.from_numpy(points)
-    probes = sources[:: max(len(points) // _PROBES, 1)].contiguous()
-    return float(nearest_points(sources, probes, 2)[1][:, 1].median())
+def usual_reach(points: NDArray[np.float32], count: int, probes: int = _PROBES) -> float:
+    """The median radius that holds `count` points around one, itself included; or infinity."""
+    centres = points[probe_rows(len(points), probes)]
+    return float(nearest_points(points, centres, count)[1][:, -1].median())
 
 
 def _check_scale(span: float, spacing: float, widest: float, spec: ScenePreparation) -> None:
@@ -64,7 +63,8 @@ def _check_scale(span: float, spacing: float, widest: float, spec: ScenePreparat
 def check_spacing(points: NDArray[np.float32], file_points: int, spec: ScenePreparation) -> None:
     """`points` has one point of each voxel."""
     if file_points >= _FEWEST_POINTS and len(points):
-        _check_scale(float(np.ptp(points, axis=0).max()), _spacing(points), _WIDEST_SPACING, spec)
+        span = float(np.ptp(points, axis=0).max())
+        _check_scale(span, usual_reach(points, 2), _WIDEST_SPACING, spec)
 
 
 def check_tile_spacing(
@@ -73,7 +73,7 @@ def check_tile_spacing(
     """`tile` has one point of each voxel of a usual tile; `probes` are from all over the scan."""
     if len(probes) >= _FEWEST_POINTS:
         span = float(np.ptp(probes, axis=0).max())
-        _check_scale(span, _spacing(tile), _WIDEST_TILE_SPACING, spec)
+        _check_scale(span, usual_reach(tile, 2), _WIDEST_TILE_SPACING, spec)
 
 
 def check_scatter(points: int, tiles: int, spec: ScenePreparation) -> None:
@@ -87,7 +87,7 @@ def check_scatter(points: int, tiles: int, spec: ScenePreparation) -> None:
 
 
 def check_range(points: NDArray[np.float32], spec: ScenePreparation) -> None:
-    probes = points[:: max(len(points) // _PROBES, 1)]
+    probes = points[probe_rows(len(points), _PROBES)]
     distance = float(np.median(np.linalg.norm(probes, axis=1))) / spec.scale
     if distance > _SENSOR_RANGE:
         raise InputError(

@@ -4,11 +4,10 @@ import logging
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..geometry import InputError
-from ..geometry.nearest import nearest_points
-from ..geometry.rows import usable_rows
+from ..geometry.rows import probe_rows, usable_rows
+from ..geometry.scale import usual_reach
 from ..geometry.specs import TILE_FEATURES
 from ..models.networks import PointTransformerSettings, Task
 from .dataset import Dataset, Labelled
@@ -16,7 +15,6 @@ from .dataset import Dataset, Labelled
 _SURVEYED = 5  # Files that stand for the data.
 _SCENE_POINTS = 50_000  # A larger cloud that is also metres wide is taken for a scene.
 _SCENE_WIDTH = 2.0
-_PROBES = 1024
 _FEWEST_STEPS = 400
 _VOXEL_SPACINGS, _TILE_VOXELS = 4, 48
 _COARSE_VOXEL = 1.25  # Metres. A house or a tree needs several voxels, however sparse its scan.
@@ -77,13 +75,12 @@ def _measure(file: Labelled) -> tuple[float, ...]:
     points = shape.points[usable_rows(shape)] * (shape.units or (1,))[0]
     if len(points) < 2:
         raise InputError("too_few_points", "it has under two usable points")
-    points = torch.from_numpy(points - np.median(points, axis=0)).float()
-    probes = points[:: max(len(points) // _PROBES, 1)].contiguous()
+    points = (points - np.median(points, axis=0)).astype(np.float32)
     # On a surface, the circle that holds nine points has a radius of about 1.7 spacings.
-    reach = nearest_points(points, probes, min(10, len(points)))[1][:, -1].median()
-    width = (probes.quantile(0.99, dim=0) - probes.quantile(0.01, dim=0)).max()
+    reach = usual_reach(points, min(10, len(points)))
+    width = np.ptp(np.quantile(points[probe_rows(len(points))], (0.01, 0.99), axis=0), axis=0).max()
     surveyed = shape.format in ("las", "laz")
-    return len(points), shape.face_count, float(width), float(reach) / 1.7, surveyed
+    return len(points), shape.face_count, float(width), reach / 1.7, surveyed
 
 
 def choose_frame(network: str, task: Task, survey: Survey) -> str:

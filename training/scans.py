@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ..geometry import InputError, Shape
 from ..geometry.features import find_intensity
 from ..geometry.frame import Axis
-from ..geometry.nearest import nearest_points
 from ..geometry.prepare import settle_hints
 from ..geometry.rows import probe_rows, usable_rows
 from ..geometry.samples import Hints
+from ..geometry.scale import usual_reach
 from ..geometry.scenes import scene_axes
 from ..geometry.specs import ScenePreparation
 from ..geometry.tiling import Tiling
@@ -41,13 +40,13 @@ def scan_points(shape: Shape, up: Axis) -> NDArray[np.float64]:
 
 def density_of(points: NDArray[np.float64]) -> float:
     """Points a square metre, seen from above, around a usual point."""
-    flat = torch.zeros(len(points), 3)
+    flat = np.zeros((len(points), 3), np.float32)
     probes = probe_rows(len(points))
     for axis in range(2):
         values = points[:, axis] - np.median(points[probes, axis])
-        flat[:, axis] = torch.from_numpy(values.clip(-1e9, 1e9))
+        flat[:, axis] = values.clip(-1e9, 1e9)
     count = min(_DENSITY_NEIGHBOURS, len(points))
-    reach = float(nearest_points(flat, flat[probes], count)[1][:, -1].median())
+    reach = usual_reach(flat, count, len(probes))
     if not reach:
         raise InputError("too_few_points", "most of its points are in the same places")
     return count / (math.pi * reach**2)

@@ -40,7 +40,9 @@ def pair_files(
         names = {source: folder / name for source, name in _output_names(inputs, format).items()}
     elif len(inputs) > 1:
         raise InputError(
-            "bad_parameter", f"{len(inputs)} files cannot share {output}; give --output a folder"
+            "bad_parameter",
+            f"{len(inputs)} files cannot share {output}; give --output a folder, "
+            "or use --json to print a line for each",
         )
     else:
         output_for(Path(output))

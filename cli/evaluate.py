@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from ..geometry import InputError
     from ..models.catalog import locate
     from ..models.folder import write_manifest
-    from ..training.calibration import calibrated
+    from ..training.calibration import calibrate
     from ..training.scores import evaluate
 
     model, dataset = model_and_data(args)
@@ -61,9 +61,10 @@ def run(args: argparse.Namespace) -> int:
         folder = locate(args.model)
         if folder.resolve() != Path(args.model).resolve():
             raise InputError("bad_parameter", f"to calibrate {args.model}, copy {folder} first")
-        model.manifest = calibrated(model, dataset, args.up)
-        write_manifest(folder, model.manifest)
-    scores = evaluate(model, dataset, args.up)
+        manifest, scores = calibrate(model, dataset, folder, args.up)
+        write_manifest(folder, manifest)
+    else:
+        scores = evaluate(model, dataset, args.up)
     if args.json:
         print(json.dumps(scores.report()))
     else:

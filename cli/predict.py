@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a file or a folder")
-    parser.add_argument("--model", required=True, help="a bundled model's name, or a model folder")
+    parser.add_argument(
+        "--model", required=True, help="a name from `pointserve models`, or a model folder"
+    )
     parser.add_argument(
         "--output",
         metavar="PATH",

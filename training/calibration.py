@@ -1,27 +1,49 @@
 """Fits the temperature at which a model's confidence says how often it is right."""
 
 import copy
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from ..geometry import InputError
+from ..geometry.samples import Sample
 from ..models.manifest import LabelCodes, Manifest
-from ..models.model import Model
 from ..models.options import Options
+from ..models.pipeline import Pipeline
 from .dataset import Dataset, Labelled
-from .scores import answers, evaluate, model_ids
+from .scores import Scores, answers, evaluate, model_ids
+from .shelf import Shelf
 
 _LOGARITHMS = np.arange(-5, 7) / 2  # Base 2, of the temperatures that are tried.
 _SUREST = 1 - 5e-5  # Confidence is reported to four places.
 
 
-def _with(model: Model, **changes: object) -> Model:
+class _Recorded(Pipeline):
+    """A model that keeps its logits on disk, and after `rewind` gives them again in that order."""
+
+    def __init__(self, model: Pipeline, scratch: Path) -> None:
+        super().__init__(model.name, model.manifest)
+        self._model, self._logits, self._asked = model, Shelf[list[Tensor]](scratch), 0
+
+    def infer(self, samples: Sequence[Sample]) -> list[Tensor]:
+        if self._asked == len(self._logits):
+            self._logits.append(self._model.infer(samples))
+        self._asked += 1
+        return self._logits[self._asked - 1]
+
+    def rewind(self) -> None:
+        self._asked = 0
+
+
+def _with(model: Pipeline, **changes: object) -> Pipeline:
     other = copy.copy(model)
     other.manifest = model.manifest.model_copy(update=changes)
     return other
 
 
-def fit_temperature(model: Model, validation: Dataset, up: str | None = None) -> float:
+def _fit_temperature(model: Pipeline, validation: Dataset, up: str | None) -> float:
     """The one under which the confidence of the reported labels has the least log loss.
 
     The network runs once a file, and the rest of an upload's path once for each temperature.
@@ -59,11 +81,19 @@ def fit_temperature(model: Model, validation: Dataset, up: str | None = None) ->
     return round(float(2**logarithm), 3)
 
 
-def calibrated(model: Model, validation: Dataset, up: str | None = None) -> Manifest:
-    """The model's manifest with a temperature, its validation scores and its labels' codes."""
-    model = _with(model, temperature=fit_temperature(model, validation, up))
-    scores = evaluate(model, validation, up).headline()
-    rounded = {name: round(value, 4) for name, value in scores.items()}
+def calibrate(
+    model: Pipeline, validation: Dataset, scratch: Path, up: str | None = None
+) -> tuple[Manifest, Scores]:
+    """The manifest with a temperature, validation scores and labels' codes; and those scores.
+
+    The network sees each file once. Its logits wait in the folder `scratch`.
+    """
+    recorded = _Recorded(model, scratch)
+    temperature = _fit_temperature(recorded, validation, up)
+    recorded.rewind()
+    model = _with(recorded, temperature=temperature)
+    scores = evaluate(model, validation, up)
+    rounded = {name: round(value, 4) for name, value in scores.headline().items()}
     changes: dict[str, object] = {"scores": {**model.manifest.scores, "validation": rounded}}
     if (legend := validation.legend) and validation.classes == model.classes:
         changes["labels"] = model.manifest.labels or LabelCodes(
@@ -71,4 +101,4 @@ def calibrated(model: Model, validation: Dataset, up: str | None = None) -> Mani
             codes=tuple(map(tuple, legend.codes.values())),
             ignored=legend.ignored,
         )
-    return model.manifest.model_copy(update=changes)
+    return model.manifest.model_copy(update=changes), scores

@@ -19,11 +19,12 @@ from ..geometry.prepare import prepare
 from ..geometry.samples import Hints
 from ..models import folder
 from ..models.device import choose_device
-from ..models.manifest import Manifest, distinct_colors
+from ..models.manifest import Manifest
 from ..models.model import Model
 from ..models.networks import Network
+from ..models.palette import distinct_colors
 from ..models.validation import one_line
-from .calibration import calibrated
+from .calibration import calibrate
 from .checkpoint import Checkpoint
 from .dataset import Dataset, naming
 from .draws import NO_CLASS, Batch, Draws, batch_count, epoch_batches
@@ -239,9 +240,9 @@ def train(
         checkpoint.save(epoch + 1)
         if (epoch + 1) % every == 0 and epoch + 1 < recipe.epochs:
             scores = evaluate(as_served(), validation, up).headline()
-            line += "".join(f", {name} {value:.1%}" for name, value in scores.items())
+            line += "".join(f", {name.replace('_', ' ')} {v:.1%}" for name, v in scores.items())
         log.info("%s", line)
 
-    folder.save(output, calibrated(as_served(), validation, up), network.cpu())
+    folder.save(output, calibrate(as_served(), validation, output, up)[0], network.cpu())
     checkpoint.remove()
     return folder.read_manifest(output)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..geometry import InputError
-from ..models.model import Model
+from ..models.pipeline import Pipeline
 from ..models.prediction import Classification, Segmentation
 from .dataset import Dataset, Labelled
 
@@ -22,7 +22,7 @@ class Scores:
     `excess` has, for each bin of confidence, its sum less the number of right answers.
     """
 
-    model: Model
+    model: Pipeline
     files: int
     confusion: NDArray[np.int64]
     excess: NDArray[np.float64]
@@ -58,7 +58,7 @@ class Scores:
         }
 
 
-def model_ids(dataset: Dataset, model: Model) -> NDArray[np.int64]:
+def model_ids(dataset: Dataset, model: Pipeline) -> NDArray[np.int64]:
     """The model's id for each class of the data, by name. `seat` finds `chair/seat`."""
     if dataset.task != model.task:
         raise InputError(
@@ -93,7 +93,7 @@ def answers(
 
 
 def evaluate(
-    model: Model,
+    model: Pipeline,
     dataset: Dataset,
     up: str | None = None,
     change: Callable[[Labelled], Labelled] = lambda file: file,

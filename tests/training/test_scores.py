@@ -7,7 +7,7 @@ import torch
 from pointserve.geometry import InputError
 from pointserve.models.manifest import LabelCodes, Manifest
 from pointserve.models.pipeline import Pipeline
-from pointserve.training.calibration import calibrated
+from pointserve.training.calibration import calibrate
 from pointserve.training.layout import find_dataset
 from pointserve.training.scores import evaluate
 from tests.training.made import write_cloud
@@ -22,9 +22,10 @@ class Along(Pipeline):
         network = {"name": "custom"}
         manifest = {"task": "segmentation", "network": network, "preprocessing": SCAN, **keys}
         super().__init__("along", Manifest.model_validate({**manifest, "classes": classes}))
-        self._slope = slope
+        self._slope, self.passes = slope, 0
 
     def infer(self, samples):
+        self.passes += 1
         return [torch.from_numpy(s.points[:, :1]) * torch.tensor([0, self._slope]) for s in samples]
 
 
@@ -51,9 +52,12 @@ def test_temperature_undoes_too_much_or_too_little_confidence(slope, tmp_path):
     model = Along(slope)
     dataset = find_dataset(tmp_path, model=model.manifest)
     before = evaluate(model, dataset)
-    model.manifest = calibrated(model, dataset)
+    passes = model.passes
+    model.manifest, scores = calibrate(model, dataset, tmp_path)
+    assert model.passes == 2 * passes
     after = evaluate(model, dataset)
 
+    assert scores.report() == after.report()
     assert model.manifest.temperature == pytest.approx(slope, rel=0.1)
     assert after.headline()["calibration_error"] < 0.03 < before.headline()["calibration_error"]
     assert (after.confusion == before.confusion).all()

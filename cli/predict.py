@@ -16,7 +16,7 @@ from .runtime import add_runtime_arguments, load_model, positive, set_up_process
 
 if TYPE_CHECKING:
     from ..models import Prediction
-    from .saving import Job
+    from .saving import Entry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     from ..models.options import Options
     from ..models.outputs import check_output
     from .destinations import output_folder, pair_files
-    from .saving import Job, Saver
+    from .saving import Entry, Saver
 
     names = Options.model_fields.keys() - {"output", "attach"}
     options = Options.parse({name: getattr(args, name) for name in names})
@@ -81,46 +81,46 @@ def run(args: argparse.Namespace) -> int:
         report("there is too little memory" if isinstance(error, MemoryError) else error, source)
         outcomes["failed"] += 1
 
-    jobs = []
+    entries = []
     for source, destination in pairs:
         try:
-            job = saver.plan(source, destination)
+            entry = saver.plan(source, destination)
         except FILE_ERRORS as error:
             fail(source, error)
             continue
-        if job.is_done and not args.json:
+        if entry.is_done and not args.json:
             outcomes["already done"] += 1
         else:
-            jobs.append(job)
+            entries.append(entry)
 
-    def deliver(job: Job, result: Outcome) -> None:
+    def deliver(entry: Entry, result: Outcome) -> None:
         if isinstance(result, Exception):
-            return fail(job.source, result)
+            return fail(entry.source, result)
         try:
-            saver.save(result, job)
-            _print(result, job, args.json)
+            saver.save(result, entry)
+            _print(result, entry, args.json)
         except FILE_ERRORS as error:
-            return fail(job.source, error)
+            return fail(entry.source, error)
         outcomes["labelled"] += 1
 
     given = options.model_dump(exclude_unset=True)
-    with closing(model.predict_each([job.source for job in jobs], **given)) as results:
-        for job in tqdm(jobs, unit="file", leave=False, disable=len(pairs) == 1 or None):
-            deliver(job, next(results))  # No name holds a result while the next file is read.
+    with closing(model.predict_each([entry.source for entry in entries], **given)) as results:
+        for entry in tqdm(entries, unit="file", leave=False, disable=len(pairs) == 1 or None):
+            deliver(entry, next(results))  # No name holds a result while the next file is read.
     if len(pairs) > 1 or "already done" in outcomes:
         report(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
     return 1 if "failed" in outcomes else 0
 
 
-def _print(result: "Prediction", job: "Job", as_json: bool) -> None:
+def _print(result: "Prediction", entry: "Entry", as_json: bool) -> None:
     if as_json:
         # A name that is not UTF-8 cannot be JSON text as it stands.
-        name = os.fsencode(job.source).decode(errors="backslashreplace")
+        name = os.fsencode(entry.source).decode(errors="backslashreplace")
         sys.stdout.buffer.write(result.to_json(file=name) + b"\n")
         sys.stdout.buffer.flush()
     else:
-        arrow = f" -> {job.destination}" if job.destination else ""
-        say(f"{job.source}: {_describe(result)}{arrow}")
+        arrow = f" -> {entry.destination}" if entry.destination else ""
+        say(f"{entry.source}: {_describe(result)}{arrow}")
 
 
 def _describe(result: "Prediction") -> str:

@@ -23,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
     from ..geometry import ReadError, read
     from ..models.inspection import READING_OPTIONS, inspect
     from ..models.options import Options
+    from .compiling import announce_compiling
 
+    announce_compiling()
     options = Options.parse({name: getattr(args, name) for name in READING_OPTIONS})
     try:
         shape = read(args.file, options.format, columns=options.columns)

@@ -74,5 +74,7 @@ def set_up_process(threads: int | None) -> None:
 
 def load_model(name: str, args: argparse.Namespace) -> "Model":
     from ..models import load
+    from .compiling import announce_compiling
 
+    announce_compiling()
     return load(name, device=args.device, engine=args.engine, precision=args.precision)

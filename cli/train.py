@@ -46,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
     from ..training.loop import check_unused, train
     from ..training.recipe import plan
     from ..training.start import Start
+    from .compiling import announce_compiling
 
+    announce_compiling()
     check_unused(args.output)
     start = Start.read(locate(args.start)) if args.start else None
     keys = recipe_keys(args, "task", "epochs", "seed")

@@ -2,9 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 
+import numba
 import pytest
 
+from pointserve.cli import compiling
 from pointserve.geometry import read
 from pointserve.models import load
 from tests.conftest import ROOT
@@ -31,6 +34,16 @@ def test_predict_imports_only_what_it_needs(pointserve, model):
     assert not modules & {"fastapi", "starlette", "uvicorn", "httpx", "prometheus_client"}
     assert not modules & {"open3d", "onnx", "onnxruntime", "laspy", "lazrs", "pyproj", "PIL"}
     assert not modules & {"torch._dynamo", "numba.np.linalg", "scipy.linalg"}  # compilers' parts
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_compiling_is_announced_once_on_a_terminal(terminal, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(numba.core.event, "_registered", defaultdict(list))
+    compiling.announce_compiling.__wrapped__()
+    for value in (1, 1.5):
+        numba.njit(lambda number: number)(value)
+    assert capsys.readouterr().err.count("compiling kernels") == terminal
 
 
 def test_json_is_the_python_apis_answer(pointserve, model):

@@ -1,4 +1,4 @@
-"""Check the device, every kernel against its plain twin, and a small network."""
+"""Check the device, and the kernels and each network against their plain twins."""
 
 import argparse
 import platform
@@ -55,37 +55,21 @@ def _describe(device: "torch.device") -> str:
     return f"{device}, {gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
 
 
-def _check_network(args: argparse.Namespace) -> str | None:
-    import torch
-
-    from ..models.engine import start_engine
-    from ..models.gpu import FP32_TOLERANCE, HALF_TOLERANCE
-    from ..models.networks import PointTransformer, PointTransformerSettings
-    from ..ops.selfcheck import difference
-
-    torch.manual_seed(0)
-    settings = PointTransformerSettings(channels=(32, 64), depths=(1, 1), neighbours=(8, 16))
-    network = PointTransformer(settings, "segmentation", 5).eval()
-    points, offsets = torch.randn(300, 3), torch.tensor([0, 20, 300])
-    engine = start_engine(network, args.engine, args.device, args.precision)
-    with torch.inference_mode():
-        logits, expected = engine(points, points, offsets), network(points, points, offsets)
-    tolerance = HALF_TOLERANCE if args.precision == "half" else FP32_TOLERANCE
-    return difference(logits, expected, tolerance)
-
-
 def run(args: argparse.Namespace) -> int:
     set_up_process(args.threads)
     from ..models.device import choose_device
     from ..models.gpu import fault_of
+    from ..models.selfcheck import network_checks
     from ..ops.selfcheck import op_checks
+    from .compiling import announce_compiling
 
+    announce_compiling()
     say_table(list(_versions()))
     device = choose_device(args.device)
     say(f"Device: {_describe(device)}")
     checks = [
         *op_checks(device, args.precision == "half"),
-        ("forward pass", lambda: _check_network(args)),
+        *network_checks(device=args.device, engine=args.engine, precision=args.precision),
         *((name, lambda name=name: load_model(name, args).warm_up()) for name in args.models),
     ]
     failed = False

@@ -8,13 +8,17 @@ import torch
 
 from benchmarks.gpu import races
 from benchmarks.gpu.__main__ import TESTS, checkout_environment
+from pointserve import ops
 from pointserve.models.device import DeviceError
+from pointserve.models.engine import TorchScriptEngine
 from pointserve.models.networks import PointTransformerSettings
 from pointserve.ops import selfcheck
 from pointserve.ops.cuda import KERNELS
 from tests.conftest import ROOT
 
 from .test_engine import one_value_off, spoiled
+
+NETWORKS = "ptv1", "ptv2", "ptv3", "pct", "tritrans"
 
 
 def command(capsys, *arguments):
@@ -35,8 +39,7 @@ def test_doctor_prints_versions_and_every_check(capsys, folder):
     lines = [line.split() for line in out.splitlines()]
     assert status == 0
     assert ["torch", torch.__version__] in lines and "NVIDIA driver" in out and "NVRTC" in out
-    assert all([name, "ok"] in lines for name in (*KERNELS, str(folder)))
-    assert ["forward", "pass", "ok"] in lines
+    assert all([name, "ok"] in lines for name in (*KERNELS, *NETWORKS, str(folder)))
 
 
 def test_doctor_names_a_wrong_kernel_and_checks_the_rest(capsys, monkeypatch):
@@ -46,6 +49,20 @@ def test_doctor_names_a_wrong_kernel_and_checks_the_rest(capsys, monkeypatch):
     assert status == 1
     assert [line.split()[0] for line in out.splitlines() if "FAILED" in line] == ["group"]
     assert out.endswith("ok\n")
+
+
+@pytest.mark.parametrize(
+    ("network", "op"),
+    [("ptv3", "patch_attention"), ("ptv3", "sparse_convolution"), ("tritrans", "linear")],
+)
+def test_a_wrong_fused_kernel_fails_its_network(network, op, monkeypatch):
+    from pointserve.models.selfcheck import network_checks
+
+    right = getattr(ops, op)
+    monkeypatch.setattr(ops, op, lambda *given, **named: 0.9 * right(*given, **named))
+    monkeypatch.setattr(TorchScriptEngine, "script", lambda self: None)
+    checks = dict(network_checks(device="cpu", engine="torchscript", precision="fp32"))
+    assert "values are wrong" in checks[network]()
 
 
 def test_missing_gpu_is_one_line(capsys):

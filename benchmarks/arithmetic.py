@@ -13,6 +13,7 @@ from pointserve import ops
 from pointserve.models.networks import Network
 from pointserve.models.networks.layers import fuse
 from pointserve.models.probes import Inputs
+from pointserve.ops.dense import to_panels
 
 from .race import Arithmetic
 
@@ -29,6 +30,14 @@ def _over_pairs(features: Tensor, table: Tensor, weight: Tensor, *_: Any) -> int
     return int((table >= 0).sum()) * weight[0].numel()
 
 
+def _in_clouds(features: Tensor, mixed: Tensor, offsets: Tensor, *_: Any) -> int:
+    return int(offsets.diff().square().sum()) * (mixed.shape[1] - features.shape[1])
+
+
+def _over_neighbours(features: Tensor, rows: Tensor, _: Tensor, weight: Tensor, *__: Any) -> int:
+    return rows.numel() * weight.numel()
+
+
 def _by_matrix(rows: Tensor, matrix: Tensor, *_: Any) -> int:
     return rows.numel() * matrix.shape[-1]
 
@@ -41,6 +50,8 @@ _MULTIPLICATIONS: dict[str, Callable[..., int]] = {
     "pointserve::linear": _by_matrix,
     "pointserve::sparse_convolution": _over_pairs,
     "pointserve::patch_attention": _in_patches,
+    "pointserve::offset_attention": _in_clouds,
+    "pointserve::pool_linear": _over_neighbours,
 }
 
 
@@ -66,7 +77,7 @@ def best_rate() -> float:
     best = 0.0
     for rows, depth, columns in _SHAPES:
         left, right, bias = torch.rand(rows, depth), torch.rand(depth, columns), torch.rand(columns)
-        ways = [partial(torch.mm, left, right), partial(ops.linear, left, right, bias)]
+        ways = [partial(torch.mm, left, right), partial(ops.linear, left, to_panels(right), bias)]
         if torch.backends.mkldnn.is_available():
             onednn: Any = torch.ops.mkldnn
             packed = onednn._reorder_linear_weight(right.T.contiguous(), rows)

@@ -16,6 +16,7 @@ from ..geometry.errors import InputError
 from .device import DeviceError, choose_device
 from .gpu import GpuEngine
 from .networks.layers import fuse
+from .networks.panels import pack_weights
 from .networks.programs import WholeNetwork, has_program
 from .onnx_engine import NoCudaProvider, OnnxEngine
 from .own import OwnFile
@@ -42,7 +43,7 @@ class TorchScriptEngine:
     """A network with its norms folded and its ops fused, scripted. Thread-safe.
 
     A `lazy` one runs its first passes from Python, with the same results, unless told to `script`.
-    A `whole` one is a single op where the network allows. That is for this process's CPU alone.
+    A `whole` one is for this process's CPU alone: a single op, or else with its weights packed.
     """
 
     _passes = 0
@@ -62,6 +63,8 @@ class TorchScriptEngine:
             self._whole = self._module = WholeNetwork(network)
         else:
             self._module: Any = (halve(fuse(network)) if half else fuse(network)).to(device)
+            if whole:
+                pack_weights(self._module)
         if not lazy:
             self.script()
 

@@ -3,6 +3,7 @@
 from . import library as library  # registers torch.ops.pointserve
 from .attention import AttentionWeights, vector_attention, vector_attention_naive
 from .dense import add_layer_norm, add_layer_norm_naive, linear, linear_naive
+from .faces import face_terms, face_terms_naive
 from .grouped import GroupedWeights, grouped_attention, grouped_attention_naive
 from .grouping import (
     group,
@@ -14,7 +15,10 @@ from .grouping import (
     pool_neighbours_naive,
 )
 from .neighbours import knn, knn_naive
+from .offset import offset_attention, offset_attention_naive
+from .orders import curve_orders, curve_orders_naive
 from .patches import cut_patches, patch_attention, patch_attention_naive
+from .pooled import pool_linear, pool_linear_naive
 from .sampling import farthest_point_sample, farthest_point_sample_naive
 from .sparse import (
     adjacent_cells,
@@ -33,7 +37,11 @@ __all__ = [
     "adjacent_cells",
     "adjacent_cells_naive",
     "cell_keys",
+    "curve_orders",
+    "curve_orders_naive",
     "cut_patches",
+    "face_terms",
+    "face_terms_naive",
     "farthest_point_sample",
     "farthest_point_sample_naive",
     "group",
@@ -47,8 +55,12 @@ __all__ = [
     "linear",
     "linear_naive",
     "neighbour_offsets",
+    "offset_attention",
+    "offset_attention_naive",
     "patch_attention",
     "patch_attention_naive",
+    "pool_linear",
+    "pool_linear_naive",
     "pool_neighbours",
     "pool_neighbours_naive",
     "sparse_convolution",

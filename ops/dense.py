@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from .checks import check_features, check_tensor
 from .cpu import products
+from .cpu.blocks import PANEL
 from .everywhere import define
 
 
@@ -21,13 +22,36 @@ def check_activation(activation: str) -> None:
         raise ValueError(f"activation must be none, relu or gelu, not {activation!r}")
 
 
+def to_panels(weight: Tensor) -> Tensor:
+    """A (..., D) weight as (P, ..., 64) panels of its columns, which a CPU reads in one sweep.
+
+    `linear` and `sparse_convolution` take either form, and give the same bits.
+    """
+    panels = functional.pad(weight, (0, -weight.shape[-1] % PANEL)).unflatten(-1, (-1, PANEL))
+    return panels.movedim(-2, 0).contiguous()
+
+
+def from_panels(weight: Tensor, axes: int, width: int) -> Tensor:
+    """The weight with this many axes and columns, whether it is in panels or not."""
+    return (
+        weight if weight.dim() == axes else weight.movedim(0, -2).flatten(-2).narrow(-1, 0, width)
+    )
+
+
+def check_weight(weight: Tensor, bias: Tensor, rows: tuple[int, ...], device: torch.device) -> None:
+    """`rows` is the weight's shape, but for its columns."""
+    in_panels = weight.dim() == len(rows) + 2
+    check_tensor("bias", bias, (None,), device=device)
+    shape = (-(-len(bias) // PANEL), *rows, PANEL) if in_panels else (*rows, len(bias))
+    check_tensor("weight", weight, shape, device=device)
+
+
 @torch.jit.unused
 def _check_linear(
     features: Tensor, weight: Tensor, bias: Tensor, activation: str, residual: Tensor | None
 ) -> None:
     check_features("features", features)
-    check_tensor("weight", weight, (features.shape[1], None), device=features.device)
-    check_tensor("bias", bias, (weight.shape[1],), device=features.device)
+    check_weight(weight, bias, (features.shape[1],), features.device)
     check_activation(activation)
     if residual is not None:
         shape = (len(features), len(bias))
@@ -47,7 +71,7 @@ def linear(
     """`activation(features @ weight + bias + residual)`.
 
     Args:
-        features, weight, bias: (N, C), (C, D) and (D,) float32.
+        features, weight, bias: (N, C), (C, D) and (D,) float32. See also `to_panels`.
         normalize: first give each row mean 0 and variance 1, as a layer norm does (eps 1e-5).
         activation: `none`, `relu` or, with no residual, `gelu`.
         residual: (N, D) float32.
@@ -68,7 +92,7 @@ def linear_naive(
     """The differentiable twin of `linear`."""
     if normalize:
         features = functional.layer_norm(features, features.shape[1:])
-    features = torch.addmm(bias, features, weight)
+    features = torch.addmm(bias, features, from_panels(weight, 2, bias.shape[0]))
     return activate(features if residual is None else features.add_(residual), activation)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from .checks import MAX_ROWS, check_features, check_tensor
 from .cpu import cells as cell_kernels
 from .cpu import products
-from .dense import activate, check_activation
+from .dense import activate, check_activation, check_weight, from_panels
 from .everywhere import define
 
 # A key has 16 bits an axis. The two highest values stay free, so that a step of two cells past
@@ -67,8 +67,7 @@ def _check(features: Tensor, table: Tensor, weight: Tensor, bias: Tensor, activa
     check_features("features", features)
     device = features.device
     check_tensor("table", table, (len(features), None), torch.int32, device)
-    check_tensor("weight", weight, (table.shape[1], features.shape[1], None), device=device)
-    check_tensor("bias", bias, (weight.shape[2],), device=device)
+    check_weight(weight, bias, (table.shape[1], features.shape[1]), device)
     check_activation(activation)
     if table.numel() and not -1 <= int(table.min()) <= int(table.max()) < len(features):
         raise ValueError(f"table must hold rows from -1 to {len(features) - 1}")
@@ -82,7 +81,7 @@ def sparse_convolution(
     Args:
         features: (N, C) float32.
         table: (N, T) int32, as from `adjacent_cells`.
-        weight, bias: (T, C, D) and (D,) float32.
+        weight, bias: (T, C, D) and (D,) float32. See also `to_panels`.
     """
     if not torch.jit.is_scripting():
         _check(features, table, weight, bias, activation)
@@ -93,7 +92,7 @@ def sparse_convolution_naive(
     features: Tensor, table: Tensor, weight: Tensor, bias: Tensor, activation: str = "none"
 ) -> Tensor:
     """The differentiable twin of `sparse_convolution`: one product over each tap's pairs."""
-    occupied = table.T >= 0
+    occupied, weight = table.T >= 0, from_panels(weight, 3, bias.shape[0])
     taps, targets = occupied.nonzero().unbind(dim=1)
     counts: list[int] = occupied.sum(dim=1).tolist()
     gathered = features.index_select(0, table[targets, taps].long()).split(counts)
@@ -111,7 +110,7 @@ def sparse_convolution_dense(
     That suits a GPU, and ONNX. Three products in place of one keep the gathered rows smaller.
     """
     zeros_first = torch.nn.functional.pad(features, (0, 0, 1, 0))
-    out = bias
+    out, weight = bias, from_panels(weight, 3, bias.shape[0])
     for rows, matrices in zip((table + 1).chunk(3, dim=1), weight.chunk(3), strict=True):
         gathered = torch.nn.functional.embedding(rows, zeros_first).flatten(1)
         out = torch.addmm(out, gathered, matrices.flatten(0, 1))

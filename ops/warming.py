@@ -4,10 +4,14 @@ import torch
 
 from .attention import AttentionWeights, vector_attention
 from .dense import add_layer_norm, linear
+from .faces import face_terms
 from .grouped import GroupedWeights, grouped_attention
 from .grouping import group, interpolate, pool_neighbours
 from .neighbours import knn
+from .offset import offset_attention
+from .orders import curve_orders, hilbert_steps
 from .patches import cut_patches, patch_attention
+from .pooled import pool_linear
 from .sampling import farthest_point_sample
 from .sparse import adjacent_cells, sparse_convolution
 
@@ -45,8 +49,16 @@ def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> N
     for count in (16, 8192):
         features, order = random(count, 32), torch.arange(count, device=device)
         qkv = linear(features, random(32, 96), random(96))
+        tokens, three = features[: count // 16], order.repeat(3, 1).T
+        if network in (None, "pct", "tritrans"):
+            offset_attention(tokens, qkv[: len(tokens)], torch.tensor([0, len(tokens)]), "relu")
+        if network in (None, "pct"):
+            pool_linear(features, three, features, random(32, 32), random(32))
+        if network in (None, "tritrans"):
+            face_terms(features, three)
         if network not in (None, "ptv3"):
             continue
+        curve_orders(three, order, torch.full_like(order, 16), hilbert_steps().to(device), [2])
         add_layer_norm(features, features, random(2, 32))
         sparse_convolution(features, adjacent_cells(order, 3), random(27, 32, 8), random(8))
         patch_attention(qkv, order, cut_patches(torch.tensor([0, count]), 32), 32, 2, 1e-2)

@@ -1,12 +1,12 @@
 """Offset attention among all of a shape's tokens, which PCT and TriTransNet share."""
 
-import copy
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
+from ...ops.dense import activate
 from .layers import Affine, LinearNorm, affine_map
 
 
@@ -42,44 +42,50 @@ class OffsetAttention(nn.Module):
         self.value = nn.Linear(width, width, bias=value_bias)
         self.output = LinearNorm(width, width, relu=not gelu)
         self.gelu = gelu
-        self.is_fused = False
 
     def forward(self, features: Tensor, tokens: Tokens) -> Tensor:
-        queries, values = self.query(features), self.value(features)
-        if self.is_fused and features.device.type == "cpu":
-            gathered = _attend_on_cpu(queries.float(), values.float(), tokens.offsets)
-        elif tokens.slots.dim() == 1:
-            shape = [tokens.offsets.shape[0] - 1, -1]
-            queries, values = queries.unflatten(0, shape), values.unflatten(0, shape)
-            gathered = _gather(_energies(queries).softmax(dim=2), values)
-        else:
-            spare = tokens.slots < 0
-            energies = _energies(ops.group_naive(queries, tokens.slots))
-            weights = energies.masked_fill(spare[:, None], -torch.inf).softmax(dim=2)
-            weights = weights.masked_fill(spare[:, :, None], 0.0)
-            gathered = _gather(weights, ops.group_naive(values, tokens.slots))
-            gathered = gathered.index_select(0, tokens.places)
+        gathered = _attend(self.query(features), self.value(features), tokens)
         change = self.output(features - gathered.to(features.dtype))
         return features + (nn.functional.gelu(change) if self.gelu else change)
 
     def fused(self) -> nn.Module:
-        fused = copy.deepcopy(self)
-        fused.register_module("query", Affine(affine_map(self.query)))
-        fused.register_module("value", Affine(affine_map(self.value)))
-        fused.register_module("output", Affine(self.output.matrix(), not self.gelu, self.gelu))
-        fused.is_fused, fused.gelu = True, False  # GELU is part of the output layer now.
-        return fused
+        return FusedOffsetAttention(self)
 
 
-def _attend_on_cpu(queries: Tensor, values: Tensor, offsets: Tensor) -> Tensor:
-    """Shape by shape, which needs no padding, with the widest product on our own kernel."""
-    sizes: list[int] = offsets.diff().tolist()
-    gathered: list[Tensor] = []
-    for own_queries, own_values in zip(queries.split(sizes), values.split(sizes)):  # noqa: B905
-        weights = (own_queries @ own_queries.T).softmax(dim=1)
-        sums = ops.linear(own_values.T, weights, weights.new_zeros(len(weights)))
-        gathered.append((sums / (weights.sum(dim=0) + 1e-9)).T)
-    return torch.cat(gathered)
+class FusedOffsetAttention(nn.Module):
+    """The output layer is linear, so it goes before the attention, in one product with the rest."""
+
+    def __init__(self, plain: OffsetAttention) -> None:
+        super().__init__()
+        output = plain.output.matrix()
+        values = affine_map(plain.value) @ -output[:-1]
+        self.mix = Affine(torch.cat([affine_map(plain.query), values, output], dim=1))
+        self.widths = [plain.query.out_features, output.shape[1], output.shape[1]]
+        self.activation = "gelu" if plain.gelu else "relu"
+
+    def forward(self, features: Tensor, tokens: Tokens) -> Tensor:
+        mixed = self.mix(features)
+        if features.device.type == "cpu":
+            return ops.offset_attention(features, mixed, tokens.offsets, self.activation)
+        return self.padded(features, mixed, tokens)
+
+    def padded(self, features: Tensor, mixed: Tensor, tokens: Tokens) -> Tensor:
+        """For a GPU, from which the op's twin would read the sizes back."""
+        queries, values, own = mixed.split(self.widths, dim=1)
+        change = activate(own + _attend(queries, values, tokens), self.activation)
+        return features + change.to(features.dtype)
+
+
+def _attend(queries: Tensor, values: Tensor, tokens: Tokens) -> Tensor:
+    if tokens.slots.dim() == 1:
+        shape = [tokens.offsets.shape[0] - 1, -1]
+        weights = _energies(queries.unflatten(0, shape)).softmax(dim=2)
+        return _gather(weights, values.unflatten(0, shape))
+    spare = tokens.slots < 0
+    energies = _energies(ops.group_naive(queries, tokens.slots))
+    weights = energies.masked_fill(spare[:, None], -torch.inf).softmax(dim=2)
+    weights = weights.masked_fill(spare[:, :, None], 0.0)
+    return _gather(weights, ops.group_naive(values, tokens.slots)).index_select(0, tokens.places)
 
 
 def _energies(queries: Tensor) -> Tensor:

@@ -114,36 +114,28 @@ class NeighbourEmbedding(nn.Module):
         return FusedNeighbourEmbedding(self)
 
     def portable(self) -> nn.Module:
-        return FusedNeighbourEmbedding(self, cached_values=0)
+        return FusedNeighbourEmbedding(self, standard_operators=True)
 
 
 class FusedNeighbourEmbedding(nn.Module):
     """Applies the first layer once a point, not once a neighbour."""
 
-    def __init__(self, plain: NeighbourEmbedding, cached_values: int = 1 << 17) -> None:
+    def __init__(self, plain: NeighbourEmbedding, standard_operators: bool = False) -> None:
         super().__init__()
         first = plain.first.matrix()
         of_difference, of_centre, bias = first.split(len(first) // 2)
         self.neighbour = Affine(torch.cat([of_difference, torch.zeros_like(bias)]))
         self.centre = Affine(torch.cat([of_centre - of_difference, bias]))
-        self.second = plain.second.fused()
-        self.cached_values = cached_values
+        second = plain.second.matrix()
+        self.weight, self.bias = nn.Buffer(second[:-1].clone()), nn.Buffer(second[-1].clone())
+        self.standard_operators = standard_operators
 
     def forward(self, features: Tensor, groups: Groups) -> Tensor:
-        sources = self.neighbour(features)
-        centres = self.centre(features.index_select(0, groups.centres))[:, None]
-        if self.cached_values == 0 or features.device.type != "cpu":
-            return self._pool(sources, groups.neighbours, centres)
-        # A few centres at a time, so that their (k, C) tiles never leave the cache.
-        step = max(self.cached_values // (groups.neighbours.shape[1] * sources.shape[1]), 1)
-        pooled: list[Tensor] = []
-        for rows, own in zip(groups.neighbours.split(step), centres.split(step)):  # noqa: B905
-            pooled.append(self._pool(sources, rows, own))
-        return torch.cat(pooled)
-
-    def _pool(self, sources: Tensor, rows: Tensor, centres: Tensor) -> Tensor:
-        hidden = nn.functional.embedding(rows, sources).add_(centres).relu_()
-        return self.second(hidden.flatten(0, 1)).unflatten(0, rows.shape).amax(dim=1)
+        sources, rows = self.neighbour(features), groups.neighbours
+        centres = self.centre(features.index_select(0, groups.centres))
+        if self.standard_operators:
+            return ops.pool_linear_naive(sources, rows, centres, self.weight, self.bias)
+        return ops.pool_linear(sources, rows, centres, self.weight, self.bias)
 
 
 class PointCloudTransformer(Network):

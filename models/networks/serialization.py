@@ -76,8 +76,7 @@ class Serialization(nn.Module):
             if self.afresh and level > 0:
                 depths = self._depths(cells, clouds, count)
             bounds = torch.searchsorted(clouds, torch.arange(count + 1, device=cells.device))
-            codes = self.curves(cells, depths.index_select(0, clouds))
-            orders = torch.stack([(clouds << 48 | code).argsort() for code in codes], dim=1)
+            orders = self.curves(cells, clouds, depths.index_select(0, clouds))
             patches = ops.cut_patches(bounds.cpu(), self.patch_sizes[level])
             table = ops.adjacent_cells(keys, 3)
             stem_table = table.new_empty(0, 125)

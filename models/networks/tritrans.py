@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ... import ops
 from ...geometry.specs import FACE_FEATURES
 from .base import Network, Settings, Task
 from .clusters import cloud_of_rows
-from .layers import LinearNorm, cloud_means
+from .layers import Affine, CloudMeans, LinearNorm, cloud_means
 from .offset_attention import OffsetAttention, Tokens, lay_out
 
 
@@ -87,15 +88,34 @@ class FaceConv(nn.Module):
         self.mix = LinearNorm(4 * inputs, outputs, relu=False)
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        a, b, c = (
-            features.index_select(0, neighbours[:, 0]),
-            features.index_select(0, neighbours[:, 1]),
-            features.index_select(0, neighbours[:, 2]),
-        )
-        around = (a - b).abs() + (b - c).abs() + (c - a).abs()
-        across = (features - a).abs() + (features - b).abs() + (features - c).abs()
-        terms = torch.cat([features, a + b + c, around, across], dim=1)
-        return nn.functional.gelu(self.mix(terms))
+        return nn.functional.gelu(self.mix(ops.face_terms_naive(features, neighbours)))
+
+    def fused(self) -> nn.Module:
+        return FusedFaceConv(self)
+
+
+class FusedFaceConv(nn.Module):
+    def __init__(self, plain: FaceConv) -> None:
+        super().__init__()
+        self.mix = Affine(plain.mix.matrix(), gelu=True)
+
+    def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
+        return self.mix(ops.face_terms(features, neighbours))
+
+
+class MeshMeans(CloudMeans):
+    def fused(self) -> nn.Module:
+        return FusedMeshMeans()
+
+
+class FusedMeshMeans(nn.Module):
+    """On a CPU, mesh by mesh: `segment_reduce` is not vectorised there."""
+
+    def forward(self, features: Tensor, offsets: Tensor) -> Tensor:
+        if features.device.type != "cpu":
+            return cloud_means(features, offsets)
+        sizes: list[int] = offsets.diff().tolist()
+        return torch.stack([mesh.mean(dim=0) for mesh in features.split(sizes)])
 
 
 class Stage(nn.Module):
@@ -131,6 +151,7 @@ class TriTransNet(Network):
         )
         self.position = FaceConv(settings.signatures or 3, width)
         self.stages = nn.ModuleList(Stage(settings) for _ in range(settings.depth))
+        self.means = MeshMeans()
         self.hidden = LinearNorm(joined * (1 + self.segments), width, bias=False, relu=False)
         self.output = nn.Linear(width, classes)
 
@@ -147,7 +168,7 @@ class TriTransNet(Network):
             features = stage(features, position, tokens)
             outputs.append(features)
         joined = torch.cat(outputs, dim=1)
-        summary = cloud_means(joined, faces.offsets)
+        summary = self.means(joined, faces.offsets)
         if self.segments:  # Each face is read beside the mean of its mesh.
             summary = torch.cat([joined, summary.index_select(0, faces.mesh_of_row)], dim=1)
         return self.output(nn.functional.gelu(self.hidden(summary)))

@@ -1,7 +1,7 @@
 """Linear layers and sparse convolutions: one matrix product, over all rows or gathered ones.
 
 Work is cut into tiles of rows by panels of columns. A tile's sums stay in the cache through every
-tap of a convolution, and the bias, the activation and the residual are applied as they leave it.
+tap of a convolution, and a linear layer's bias, residual and ReLU are applied in the registers.
 """
 
 from typing import Any
@@ -10,18 +10,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..jit import kernel
+from .blocks import (
+    ACTIVATIONS,
+    NONE,
+    PANEL,
+    RELU,
+    ROWS,
+    TILE,
+    activate,
+    add_product,
+    aligned,
+    copy_rows,
+    whole_vectors,
+    widened,
+)
 from .grouping import Floats
-from .simd import maximum
 from .threads import Parallel
-from .wide import BROAD, NARROW, fill, gelu, load, products, scratch, store, zeros
+from .wide import scratch
 
-_ROWS = 6  # that one pass over a panel serves
-_TILE = 240
-_PANEL = 64
-_DEPTH = 96  # A panel's rows that fit the first-level cache.
-_GRAIN = 1_000_000  # Multiplications that make a thread worth waking.
-_NARROWER = min(32, BROAD)
-_ACTIVATIONS = ("none", "relu", "gelu")
+GRAIN = 1_000_000  # Multiplications that make a thread worth waking.
 _NO_TABLE = np.empty((0, 1), np.int32)
 _NO_RESIDUAL = np.empty((0, 0), np.float32)
 
@@ -50,153 +57,36 @@ def _list_pairs(table: Any, first: int, rows: int, sources: Any, targets: Any, c
         counts[tap] = count
 
 
-@kernel(_nrt=False, forceinline=True)
-def _add_pairs(
-    like: Any,
-    inputs: Any,
-    skip: int,
-    depth: int,
-    sources: Any,
-    targets: Any,
-    count: int,
-    panel: Any,
-    column: int,
-    sums: Any,
-) -> None:
-    """`sums[targets] += inputs[sources, skip : skip + depth] @ panel`, for a vector of columns."""
-    width = inputs.shape[1]
-    for pair in range(0, count, _ROWS):
-        s, t = sources[pair:], targets[pair:]
-        starts = (
-            s[0] * width + skip,
-            s[1] * width + skip,
-            s[2] * width + skip,
-            s[3] * width + skip,
-            s[4] * width + skip,
-            s[5] * width + skip,
-        )
-        a, b, c = t[0] * _PANEL + column, t[1] * _PANEL + column, t[2] * _PANEL + column
-        d, e, f = t[3] * _PANEL + column, t[4] * _PANEL + column, t[5] * _PANEL + column
-        totals = (
-            load(like, sums, a),
-            load(like, sums, b),
-            load(like, sums, c),
-            load(like, sums, d),
-            load(like, sums, e),
-            load(like, sums, f),
-        )
-        totals = products(totals, inputs, starts, 1, panel, column, _PANEL, depth)
-        store(sums, a, totals[0])
-        store(sums, b, totals[1])
-        store(sums, c, totals[2])
-        store(sums, d, totals[3])
-        store(sums, e, totals[4])
-        store(sums, f, totals[5])
-
-
-@kernel(_nrt=False)
-def _copy_panel(matrix: Any, at: int, stride: int, rows: int, columns: int, panel: Any) -> None:
-    like, whole = zeros(NARROW), columns // NARROW * NARROW
-    for row in range(rows):
-        source, target = at + row * stride, row * _PANEL
-        for column in range(0, whole, NARROW):
-            store(panel, target + column, load(like, matrix, source + column))
-        for column in range(whole, columns):
-            panel[target + column] = matrix[source + column]
-
-
-@kernel(_nrt=False)
-def _add_tap(
-    inputs: Any,
-    sources: Any,
-    targets: Any,
-    count: int,
-    weights: Any,
-    at: int,
-    stride: int,
-    columns: int,
-    panel: Any,
-    sums: Any,
-) -> None:
-    for spare in range(count, count + _ROWS):  # The last pass's spare rows go to a spare sum.
-        sources[spare], targets[spare] = sources[0], _TILE
-    for skip in range(0, inputs.shape[1], _DEPTH):
-        depth = min(_DEPTH, inputs.shape[1] - skip)
-        _copy_panel(weights, at + skip * stride, stride, depth, columns, panel)
-        column = 0
-        while column < columns:
-            work = (inputs, skip, depth, sources, targets, count, panel, column, sums)
-            if columns - column > BROAD - NARROW:
-                _add_pairs(zeros(BROAD), *work)
-                column += BROAD
-            elif columns - column > NARROW:
-                _add_pairs(zeros(_NARROWER), *work)
-                column += _NARROWER
-            else:
-                _add_pairs(zeros(NARROW), *work)
-                column += NARROW
-
-
-@kernel(_nrt=False)
-def _write_tile(
-    sums: Any,
-    rows: int,
-    columns: int,
-    activation: int,
-    residual: Any,
-    out: Any,
-    at: int,
-    width: int,
-) -> None:
-    like = zeros(NARROW)
-    whole = columns // NARROW * NARROW
-    for row in range(rows if activation == 2 else 0):
-        source = row * _PANEL
-        if columns == BROAD:
-            store(sums, source, gelu(load(zeros(BROAD), sums, source)))
-            continue
-        for place in range(source, source + columns, NARROW):
-            store(sums, place, gelu(load(like, sums, place)))
-    floor = np.float32(0 if activation == 1 else -np.inf)
-    for row in range(rows):
-        source, target = row * _PANEL, at + row * width
-        for column in range(0, whole, NARROW):
-            value = load(like, sums, source + column)
-            if len(residual):
-                value = value + load(like, residual, target + column)
-            store(out, target + column, maximum(fill(like, floor), value))
-        for column in range(whole, columns):
-            last = sums[source + column]
-            if len(residual):
-                last += residual[target + column]
-            out[target + column] = floor if last < floor else last
-
-
 @Parallel
 def _multiply(
     start: int,
     stop: int,
+    height: int,
     features: Any,
     table: Any,
     weights: Any,
+    packed: bool,
+    width: int,
     bias: Any,
     normalize: bool,
     activation: int,
     residual: Any,
     out: Any,
 ) -> None:
-    depth, width, taps = features.shape[1], len(bias), table.shape[1]
-    panels = (width + _PANEL - 1) // _PANEL
-    sources = np.empty((taps, _TILE + _ROWS), np.int64)
-    targets = np.empty((taps, _TILE + _ROWS), np.int64)
+    """The rows of `residual` and `out` are as long as `bias`, which may be more than `width`."""
+    depth, step, taps = features.shape[1], len(bias), table.shape[1]
+    panels = (width + PANEL - 1) // PANEL
+    sources, targets = np.empty((taps, height), np.int64), np.empty((taps, height), np.int64)
     counts = np.empty(taps, np.int64)
-    normalized = np.empty((_TILE if normalize else 0, depth), np.float32)
-    panel, sums = scratch(_DEPTH * _PANEL), scratch((_TILE + 1) * _PANEL)
-    inputs = normalized if normalize else features
+    normalized = np.empty((height if normalize else 0, depth), np.float32)
+    inputs = (normalized if normalize else features).reshape(-1), 0, depth
+    in_place = packed or width == step <= PANEL
+    copy = scratch(0 if in_place else depth * PANEL)
+    floor = 0.0 if activation == RELU and not len(table) else -np.inf
 
     for task in range(start, stop):
-        first, column = task // panels * _TILE, task % panels * _PANEL
-        rows, columns = min(_TILE, len(features) - first), min(_PANEL, width - column)
+        first, column = task // panels * height, task % panels * PANEL
+        rows, columns = min(height, len(features) - first), min(PANEL, width - column)
         if task == start or column == 0:
             if len(table):
                 _list_pairs(table, first, rows, sources, targets, counts)
@@ -209,31 +99,52 @@ def _multiply(
                 mean, scale = _mean_and_scale(features, source)
                 for channel in range(depth):
                     normalized[row, channel] = (features[source, channel] - mean) * scale
-        _copy_panel(bias, column, 0, rows, columns, sums)
+        at = first * step + column
+        sums, before = (out, at, step), (bias, column, 0)
+        if len(table):
+            copy_rows(bias, column, 0, rows, min(PANEL, step - column), out, at, step)
+            before = sums
         for tap in range(taps):
-            if counts[tap]:
-                at = tap * depth * width + column
-                pairs = (sources[tap], targets[tap], counts[tap])
-                _add_tap(inputs, *pairs, weights, at, width, columns, panel, sums)
-        _write_tile(sums, rows, columns, activation, residual, out, first * width + column, width)
+            if counts[tap] == 0:
+                continue
+            if packed:
+                panel = weights, (column * taps + tap * PANEL) * depth, PANEL
+            else:
+                panel = weights, tap * depth * width + column, width
+            if not in_place:  # Rows far apart are slow to fetch, and crowd the cache's sets.
+                copy_rows(*panel, depth, columns, copy, 0, PANEL)
+                panel = copy, 0, PANEL
+            pairs, after = (sources[tap], targets[tap], counts[tap]), (residual, at, step)
+            add_product(inputs, pairs, panel, depth, columns, before, after, sums, floor)
+        activate(out, at, step, rows, columns, activation if floor else NONE)
 
 
 def _run(
     features: Floats,
     table: NDArray[np.int32],
     weights: Floats,
+    packed: bool,
     bias: Floats,
     normalize: bool,
     activation: str,
     residual: Floats,
 ) -> Floats:
     count, width = len(features), len(bias)
-    out = np.empty((count, width), np.float32)
-    tasks = -(-count // _TILE) * -(-width // _PANEL)
-    arguments = (features, table, weights.ravel(), bias, normalize, _ACTIVATIONS.index(activation))
-    grain = _GRAIN * tasks // max(count * weights.size, 1)
-    _multiply(tasks, *arguments, residual.ravel(), out.ravel(), grain=grain)
-    return out
+    if spare := whole_vectors(width) - width:
+        bias, residual = widened(bias, spare), widened(residual, spare)
+    out = aligned(count, len(bias))
+    if count:
+        tiles = -(-count // TILE)
+        tiles += tiles % 2 * (tiles > 1)  # Equal tiles, and an even number, share out best.
+        height = -(-count // (tiles * ROWS)) * ROWS
+        tasks = -(-count // height) * -(-width // PANEL)
+        # Reading a matrix from memory takes as long as multiplying about 12 rows by it.
+        grain = GRAIN * tasks // max((count + 12) * weights.size, 1)
+        layer = weights.ravel(), packed, width, bias, normalize, ACTIVATIONS[activation]
+        _multiply(
+            tasks, height, features, table, *layer, residual.ravel(), out.ravel(), grain=grain
+        )
+    return np.ascontiguousarray(out[:, :width]) if spare else out
 
 
 def linear(
@@ -245,13 +156,15 @@ def linear(
     residual: Floats | None,
 ) -> Floats:
     residual = _NO_RESIDUAL if residual is None else residual
-    return _run(features, _NO_TABLE, weight, bias, normalize, activation, residual)
+    return _run(
+        features, _NO_TABLE, weight, weight.ndim == 3, bias, normalize, activation, residual
+    )
 
 
 def sparse_convolution(
     features: Floats, table: NDArray[np.int32], weight: Floats, bias: Floats, activation: str
 ) -> Floats:
-    return _run(features, table, weight, bias, False, activation, _NO_RESIDUAL)
+    return _run(features, table, weight, weight.ndim == 4, bias, False, activation, _NO_RESIDUAL)
 
 
 @Parallel

@@ -7,6 +7,7 @@ from torch.nn.functional import gelu
 from pointserve.geometry import InputError
 from pointserve.models import Model
 from pointserve.models.networks import PointCloudTransformerSettings, TriTransSettings
+from pointserve.models.networks.offset_attention import OffsetAttention, lay_out
 from pointserve.models.probes import probe
 
 from ..geometry.meshes import mesh, subdivide, torus
@@ -39,6 +40,17 @@ def test_tritransnet_follows_its_formulas():
         centroids, angles, offsets, neighbours
     )
     torch.testing.assert_close(served, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("bounds", [[0, 9, 18], [0, 5, 18]])
+def test_the_offset_attention_that_a_gpu_runs(bounds):
+    torch.manual_seed(0)
+    plain, features = OffsetAttention(16, value_bias=True, gelu=True).eval(), torch.randn(18, 16)
+    tokens = lay_out(torch.tensor(bounds), features.device)
+    with torch.no_grad():
+        fused = plain.fused()
+        result = fused.padded(features, fused.mix(features), tokens)
+        torch.testing.assert_close(result, plain(features, tokens))
 
 
 def test_the_base_forms_size():

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from pointserve import ops
+from pointserve.ops.dense import to_panels
 from pointserve.ops.grouped import score_columns
+from pointserve.ops.orders import hilbert_steps
 from pointserve.ops.sparse import MAX_CELL, sparse_convolution_dense
 
 from .clouds import batch, offsets_of, strided
@@ -45,6 +47,9 @@ def test_linear_matches_twin(device, rows, inputs, outputs):
         close(
             ops.linear(features, *weights, *options), ops.linear_naive(features, *weights, *options)
         )
+        for way in (ops.linear, ops.linear_naive):
+            packed = way(features, to_panels(weights[0]), weights[1], *options)
+            close(packed, way(features, *weights, *options), 0 if way is ops.linear else 2e-5)
     norm = torch.randn(2, outputs)
     both = residual.flip(0), residual + 3, norm
     close(ops.add_layer_norm(*both), ops.add_layer_norm_naive(*both))
@@ -75,6 +80,9 @@ def test_sparse_convolution_matches_twin(device, count, side, size):
     expected = ops.sparse_convolution_naive(*inputs, "gelu")
     close(ops.sparse_convolution(*inputs, "gelu"), expected)
     close(sparse_convolution_dense(*inputs, "gelu"), expected)
+    expected, packed = ops.sparse_convolution_naive(*inputs, "relu"), to_panels(inputs[2])
+    for way in (ops.sparse_convolution, ops.sparse_convolution_naive, sparse_convolution_dense):
+        close(way(*inputs[:2], packed, inputs[3], "relu"), expected)
 
 
 def test_sparse_convolution_is_a_dense_one_at_the_occupied_cells():
@@ -86,6 +94,14 @@ def test_sparse_convolution_is_a_dense_one_at_the_occupied_cells():
     dense = torch.conv3d(volume, weight.permute(2, 1, 0).view(3, 2, 3, 3, 3), bias, padding=1)
     table = ops.adjacent_cells_naive(ops.cell_keys(cells, torch.zeros_like(cells[:, 0])), 3)
     close(ops.sparse_convolution_naive(features, table, weight, bias), dense[:, *cells.T].T)
+
+
+@pytest.mark.parametrize("depth", [1, 5, 16])
+def test_curve_orders_match_twin(device, depth):
+    rows = torch.cat([torch.randint(3, (500, 1)), torch.randint(2**depth, (500, 3))], dim=1)
+    clouds, cells = rows.unique(dim=0).split([1, 3], dim=1)
+    inputs = cells, clouds[:, 0], clouds[:, 0].clamp(min=depth), hilbert_steps(), [3, 0, 2, 1]
+    assert torch.equal(ops.curve_orders(*inputs), ops.curve_orders_naive(*inputs))
 
 
 def test_patches_by_hand():
@@ -170,6 +186,8 @@ PATCHES = ops.cut_patches(offsets_of([4]), 3)
         (lambda: ops.linear(ONES, ONES, ONES[0]), "weight must be"),
         (lambda: ops.linear(ONES, ONES.T, ONES[:, 0], activation="tanh"), "activation"),
         (lambda: ops.linear(ONES, ONES.T, ONES[:, 0], residual=ONES), "residual must be"),
+        (lambda: ops.linear(ONES, ONES.T[None], ONES[:, 0]), "weight must be"),
+        (lambda: ops.curve_orders(ORDER.repeat(3, 1).T, ORDER, ORDER, ORDER, [2]), "steps"),
         (lambda: ops.add_layer_norm(ONES, ONES[:2], ONES[:2]), "branch must be"),
         (lambda: ops.adjacent_cells(ORDER.flip(0), 3), "rise strictly"),
         (
@@ -192,6 +210,13 @@ def test_bad_arguments_never_reach_a_kernel(call, reason):
 @pytest.mark.long
 def test_kernels_for_a_cpu_without_avx512():
     features = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", __file__]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        __file__.replace("transformer", "token"),
+    ]
     result = subprocess.run(command, env=os.environ | features, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

@@ -60,7 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     set_up_process(args.threads)
-    from ..models.batches import FILE_ERRORS, Outcome
+    from ..geometry import InputError
+    from ..models.batches import Outcome
+    from ..models.device import first_line
     from ..models.options import Options
     from ..models.outputs import check_output
     from .destinations import output_folder, pair_files
@@ -76,16 +78,18 @@ def run(args: argparse.Namespace) -> int:
     outcomes = Counter[str]()
 
     def fail(source: Path, error: Exception) -> None:
-        if isinstance(error, BrokenPipeError):
+        expected = isinstance(error, InputError | OSError | MemoryError)
+        if isinstance(error, BrokenPipeError) or not (expected or len(pairs) > 1):
             raise error
-        report("there is too little memory" if isinstance(error, MemoryError) else error, source)
+        reason = error if expected else f"{first_line(error)} (run it alone for a traceback)"
+        report("there is too little memory" if isinstance(error, MemoryError) else reason, source)
         outcomes["failed"] += 1
 
     entries = []
     for source, destination in pairs:
         try:
             entry = saver.plan(source, destination)
-        except FILE_ERRORS as error:
+        except (InputError, OSError) as error:
             fail(source, error)
             continue
         if entry.is_done and not args.json:
@@ -99,7 +103,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             saver.save(result, entry)
             _print(result, entry, args.json)
-        except FILE_ERRORS as error:
+        except Exception as error:
             return fail(entry.source, error)
         outcomes["labelled"] += 1
 

@@ -1,31 +1,35 @@
 """Labels many files in order: small ones in batches, a thread each, and large ones one by one."""
 
+import threading
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from ..geometry import InputError, Limits, Shape, read
+from ..geometry import Limits, Shape, read
 from ..geometry.samples import Prepared, Sample
+from .device import DeviceError
 from .options import Options
 from .pipeline import Pipeline
 from .prediction import Classification, Segmentation
 
 Result = Classification | Segmentation
-Outcome = Result | InputError | OSError | MemoryError
-FILE_ERRORS = InputError, OSError, MemoryError
+Outcome = Result | Exception
 
 _MOST_WORKERS = 8  # More would only queue for the interpreter's lock.
-_FILES_A_TURN = 16
+_FILES_A_GROUP = 16
 _BATCH_POINTS = 8192
 # These bound what the workers hold. A larger file has work enough for every thread.
 _SMALL_FILE = Limits(max_bytes=4 << 20, max_points=50_000)
 _SMALL_SAMPLES = 16_384  # points, in all
+_TINY_BYTES = 128 << 10
+
+_tiny_work = threading.Lock()
 
 
 class _Ready(NamedTuple):
@@ -38,22 +42,22 @@ class _Ready(NamedTuple):
 def predict_each(
     model: Pipeline, files: Sequence[Path], options: Options
 ) -> Generator[Outcome, None, None]:
-    workers = min(torch.get_num_threads(), _MOST_WORKERS)
-    size = min(_FILES_A_TURN, len(files) // workers)
+    threads = torch.get_num_threads()
+    workers = min(threads, _MOST_WORKERS)
+    size = min(_FILES_A_GROUP, len(files) // workers)
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
         return
-    turns = (files[start : start + size] for start in range(0, len(files), size))
-    threads = torch.get_num_threads()
+    groups = (files[start : start + size] for start in range(0, len(files), size))
     pool = ThreadPoolExecutor(workers, "pointserve-batches", _use_threads, (threads // workers,))
-    started = ((turn, pool.submit(_together, model, turn, options)) for turn in turns)
+    started = ((group, pool.submit(_together, model, group, options)) for group in groups)
     try:
         waiting = deque(islice(started, workers + 1))
         while waiting:
-            turn, future = waiting.popleft()
+            group, future = waiting.popleft()
             results = future.result()
             waiting.extend(islice(started, 1))
-            for place, file in enumerate(turn):
+            for place, file in enumerate(group):
                 yield results.pop(place, None) or _alone(model, file, options)
     finally:
         pool.shutdown(cancel_futures=True)
@@ -68,38 +72,50 @@ def _use_threads(count: int) -> None:
 def _alone(model: Pipeline, file: Path, options: Options) -> Outcome:
     try:
         return model.run(read(file, options.format, columns=options.columns), options)
-    except FILE_ERRORS as error:
+    except DeviceError:  # It would fail every later file too.
+        raise
+    except Exception as error:
         return error
 
 
 def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[int, Result]:
     """Results by place. Whatever is large or fails is left out, to be run alone."""
     results: dict[int, Result] = {}
-    for batch in _batches(model, files, options):
+    # A tiny object takes many short calls, over which threads would only trade the GIL. So they
+    # take turns at those: one prepares and finishes files while the others are in the network.
+    turn = _tiny_work if _are_tiny_objects(model, files) else nullcontext()
+    ready = _prepared(model, files, options)
+    while True:
+        with turn:
+            batch = _next_batch(ready)
+        if not batch:
+            return results
         with suppress(Exception):
             logits = iter(model.infer([sample for each in batch for sample in each.samples]))
-            for place, shape, prepared, samples in batch:
-                tally = model.tally(prepared)
-                for sample in samples:
-                    tally.add(sample, next(logits))
-                results[place] = model.finish(shape, options, prepared, tally)
-    return results
+            with turn:
+                for place, shape, prepared, samples in batch:
+                    tally = model.tally(prepared)
+                    for sample in samples:
+                        tally.add(sample, next(logits))
+                    results[place] = model.finish(shape, options, prepared, tally)
 
 
-def _batches(model: Pipeline, files: Sequence[Path], options: Options) -> Iterator[list[_Ready]]:
-    batch: list[_Ready] = []
+def _are_tiny_objects(model: Pipeline, files: Sequence[Path]) -> bool:
+    try:
+        largest = max(file.stat().st_size for file in files)
+    except OSError:
+        return False
+    return largest <= _TINY_BYTES and model.manifest.preprocessing.frame == "object"
+
+
+def _prepared(model: Pipeline, files: Sequence[Path], options: Options) -> Iterator[_Ready]:
     for place, file in enumerate(files):
-        with suppress(*FILE_ERRORS):
+        with suppress(Exception):
             if file.is_file():  # A pipe could not be read a second time.
                 shape = read(file, options.format, columns=options.columns, limits=_SMALL_FILE)
                 prepared = model.prepare(shape, options)
                 if samples := _few_samples(prepared):
-                    batch.append(_Ready(place, shape, prepared, samples))
-        if sum(_points(each.samples) for each in batch) >= _BATCH_POINTS:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+                    yield _Ready(place, shape, prepared, samples)
 
 
 def _few_samples(prepared: Prepared) -> list[Sample] | None:
@@ -109,6 +125,15 @@ def _few_samples(prepared: Prepared) -> list[Sample] | None:
         if _points(samples) > _SMALL_SAMPLES:
             return None
     return samples
+
+
+def _next_batch(ready: Iterator[_Ready]) -> list[_Ready]:
+    batch: list[_Ready] = []
+    for each in ready:
+        batch.append(each)
+        if sum(_points(member.samples) for member in batch) >= _BATCH_POINTS:
+            break
+    return batch
 
 
 def _points(samples: list[Sample]) -> int:

@@ -48,8 +48,8 @@ class Model(Pipeline):
     ) -> Generator[Outcome, None, None]:
         """`predict` for many files, of which small ones share batches and run side by side.
 
-        Yields, in order, each file's result or the `InputError`, `OSError` or `MemoryError` that
-        it met. It reads only a few files ahead.
+        Yields, in order, each file's result or the exception that it met; only a `DeviceError` is
+        raised. It reads a few files ahead.
         """
         return predict_each(self, [Path(file) for file in files], Options.parse(options))
 

@@ -8,7 +8,7 @@ import pytest
 
 from pointserve.cli.finished import RECORD_FILE
 from pointserve.geometry import read
-from pointserve.models import catalog
+from pointserve.models import Model, catalog
 from tests.cli.test_commands import VASE
 from tests.geometry import CASES
 from tests.geometry.makers import make_las
@@ -77,6 +77,19 @@ def test_only_our_own_unchanged_results_are_replaced(predict, scans, tmp_path):
     assert status == 1 and errors.count("replace it with --force") == 2
     assert (out / "part.ply").read_bytes() == b"mine" and (out / "probe.ply").stat().st_size == 10
     assert "4 labelled" in predict(scans, "--output", out, "--force")[2]
+
+
+def test_an_unforeseen_fault_fails_only_its_file(predict, scans, monkeypatch):
+    def finish(self, shape, *rest, finish=Model.finish):
+        if shape.format == "obj":
+            raise RuntimeError("can't allocate memory")
+        return finish(self, shape, *rest)
+
+    monkeypatch.setattr(Model, "finish", finish)
+    status, printed, errors = predict(scans)
+    assert (status, len(printed.splitlines())) == (1, 3) and "part.obj: can't allocate" in errors
+    with pytest.raises(RuntimeError):
+        predict(scans / "part.obj")
 
 
 def test_results_inside_the_input_folder_are_not_inputs(predict, scans):

@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from ..geometry import Shape
 from ..geometry.carry import nearest_rows, targets
@@ -15,33 +14,13 @@ from ..geometry.meshes import PreparedMesh, triangle_shape
 from ..geometry.samples import Hints, On, Sample
 from ..geometry.simplify import WELD
 from ..geometry.specs import MeshPreparation
-from ..models.validation import Record
 from .dataset import Dataset, Labelled
 from .draws import Drawn
+from .recipe import Recipe
 from .remeshing import deform, join, random_rotation, refine
 from .shelf import Shelf
 
-if TYPE_CHECKING:
-    from .recipe import Recipe
-
 _REACH = 0.06  # The widest gap that is joined, in roots of the surface's area.
-
-
-class MeshRecipe(Record):
-    """A recipe's `[meshes]` table.
-
-    Attributes:
-        copies: of each mesh, prepared once before training. The first is the mesh as it is.
-        stretch: each of three random axes grows or shrinks by up to this, on a log scale.
-        swell: how far the surface moves along its normals, in roots of its area.
-        remeshed_share, joined_share: the copies that get other triangles, and touching parts.
-    """
-
-    copies: int = Field(default=8, ge=1)
-    stretch: float = Field(default=0.1, ge=0, le=1)
-    swell: float = Field(default=0.0, ge=0, le=0.1)
-    remeshed_share: float = Field(default=0.5, ge=0, le=1)
-    joined_share: float = Field(default=0.0, ge=0, le=1)
 
 
 class _Copy(NamedTuple):
@@ -64,7 +43,7 @@ def _copy(seen: PreparedMesh, shape: Shape, on: On | None, labels: NDArray[np.in
 class MeshDraws:
     """One of each mesh's copies an epoch. Angles and signatures do not change as it turns."""
 
-    def __init__(self, dataset: Dataset, recipe: "Recipe", scratch: Path) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, scratch: Path) -> None:
         assert isinstance(recipe.preprocessing, MeshPreparation)
         self._spec, self._changes = recipe.preprocessing, recipe.meshes
         self._copies = Shelf[_Copy](scratch)

@@ -3,11 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from ..geometry import InputError, Shape
 from ..geometry.frame import Frame
@@ -16,34 +14,13 @@ from ..geometry.objects import OVERSAMPLING, PreparedObject, visible_points
 from ..geometry.prepare import prepare
 from ..geometry.samples import Hints
 from ..geometry.specs import ObjectPreparation
-from ..models.validation import Record
 from .dataset import Dataset, Labelled
 from .draws import NO_CLASS, Drawn
+from .recipe import ObjectRecipe, Recipe
 from .shelf import Shelf
-
-if TYPE_CHECKING:
-    from .recipe import Recipe
 
 _NOISY_SHARE, _MOST_NOISE = 0.25, 0.01  # of the draws; in radii
 _SIDEWAYS_SHARE = 0.16
-
-
-class ObjectRecipe(Record):
-    """A recipe's `[objects]` table.
-
-    Attributes:
-        stretch: each axis grows or shrinks by up to this, on a log scale.
-        sparse_share: the shapes that are thinned below the usual count, as small uploads are.
-        warp: how far heights and widths change from one height to the next.
-        mirror: whether half the draws are mirror images, which is wrong where labels are sided.
-        balance: 0 draws every shape equally often, and 1 every class or group.
-    """
-
-    stretch: float = Field(default=0.2, ge=0, le=1)
-    sparse_share: float = Field(default=0.25, ge=0, le=1)
-    warp: float = Field(default=0, ge=0, le=0.5)
-    mirror: bool = False
-    balance: float = Field(default=0, ge=0, le=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +34,7 @@ class Cloud:
 class ObjectDraws:
     """As many draws an epoch as there are shapes."""
 
-    def __init__(self, dataset: Dataset, recipe: "Recipe", scratch: Path) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, scratch: Path) -> None:
         assert isinstance(recipe.preprocessing, ObjectPreparation)
         self._spec, self._recipe = recipe.preprocessing, recipe
         self._clouds = Shelf[Cloud](scratch)

@@ -13,18 +13,77 @@ from ..geometry.frame import Axis
 from ..geometry.specs import Preparation
 from ..models.manifest import Color, Manifest
 from ..models.networks import NetworkSettings
-from ..models.validation import one_line
+from ..models.validation import Record, one_line
 from . import defaults
 from .dataset import Dataset, Reading
 from .layout import find_dataset
-from .meshes import MeshRecipe
-from .objects import ObjectRecipe
-from .scenes import SceneRecipe
 
 _INHERITED = ("data", "licence")
 
 Preprocessing = Annotated[Preparation, Field(discriminator="frame")]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class ObjectRecipe(Record):
+    """A recipe's `[objects]` table.
+
+    Attributes:
+        stretch: each axis grows or shrinks by up to this, on a log scale.
+        sparse_share: the shapes that are thinned below the usual count, as small uploads are.
+        warp: how far heights and widths change from one height to the next.
+        mirror: whether half the draws are mirror images, which is wrong where labels are sided.
+        balance: 0 draws every shape equally often, and 1 every class or group.
+    """
+
+    stretch: float = Field(default=0.2, ge=0, le=1)
+    sparse_share: float = Field(default=0.25, ge=0, le=1)
+    warp: float = Field(default=0, ge=0, le=0.5)
+    mirror: bool = False
+    balance: float = Field(default=0, ge=0, le=1)
+
+
+class MeshRecipe(Record):
+    """A recipe's `[meshes]` table.
+
+    Attributes:
+        copies: of each mesh, prepared once before training. The first is the mesh as it is.
+        stretch: each of three random axes grows or shrinks by up to this, on a log scale.
+        swell: how far the surface moves along its normals, in roots of its area.
+        remeshed_share, joined_share: the copies that get other triangles, and touching parts.
+    """
+
+    copies: int = Field(default=8, ge=1)
+    stretch: float = Field(default=0.1, ge=0, le=1)
+    swell: float = Field(default=0.0, ge=0, le=0.1)
+    remeshed_share: float = Field(default=0.5, ge=0, le=1)
+    joined_share: float = Field(default=0.0, ge=0, le=1)
+
+
+class SceneRecipe(Record):
+    """A recipe's `[scenes]` table.
+
+    Attributes:
+        points: about the most in a draw, which is as much of a tile as holds that many.
+        labelled: the most of them that count in the loss, so dense scans do not drown sparse ones.
+        stretch: the land and its heights each grow or shrink by up to this, on a log scale.
+        shrink_share, smallest: the draws that shrink further, down to this factor.
+        thin_share, sparsest: the draws that are thinned, down to this many points a square metre;
+            by default, to a quarter of their own.
+        slope: the usual gradient of the hills that are put under half the draws.
+        noise: the largest spread, in metres, of the error that is added to a third of the draws.
+        mirror: also reflect; only for labels that are not sided.
+    """
+
+    points: int = Field(default=2**14, ge=256)
+    labelled: int = Field(default=4096, ge=1)
+    stretch: float = Field(default=0.12, ge=0, le=1)
+    shrink_share: float = Field(default=0.0, ge=0, le=1)
+    smallest: float = Field(default=0.5, gt=0, le=1)
+    thin_share: float = Field(default=0.3, ge=0, le=1)
+    sparsest: float | None = Field(default=None, gt=0)
+    slope: float = Field(default=0.0, ge=0, le=1)
+    noise: float = Field(default=0.0, ge=0, allow_inf_nan=False)
+    mirror: bool = False
 
 
 class Recipe(Reading):

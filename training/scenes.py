@@ -3,11 +3,9 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from ..geometry import InputError, Shape
 from ..geometry.features import FileFeatures
@@ -15,45 +13,15 @@ from ..geometry.samples import Hints, Sample
 from ..geometry.scenes import PreparedScene
 from ..geometry.specs import ScenePreparation
 from ..geometry.tiles import tile_sample
-from ..models.validation import Record
 from .dataset import Dataset, Labelled
 from .draws import Drawn
+from .recipe import Recipe
 from .scans import Columns, Scan, rows_of, shelve_scan
 from .shelf import Shelf
-
-if TYPE_CHECKING:
-    from .recipe import Recipe
 
 _FEWEST_DRAWS = 64
 _LATTICE_SHIFT = 16  # Voxels: the coarsest cell that a feature or a network is likely to have.
 _STRAY_SHARE, _STRAY_VOXELS = 0.2, (2, 300)
-
-
-class SceneRecipe(Record):
-    """A recipe's `[scenes]` table.
-
-    Attributes:
-        points: about the most in a draw, which is as much of a tile as holds that many.
-        labelled: the most of them that count in the loss, so dense scans do not drown sparse ones.
-        stretch: the land and its heights each grow or shrink by up to this, on a log scale.
-        shrink_share, smallest: the draws that shrink further, down to this factor.
-        thin_share, sparsest: the draws that are thinned, down to this many points a square metre;
-            by default, to a quarter of their own.
-        slope: the usual gradient of the hills that are put under half the draws.
-        noise: the largest spread, in metres, of the error that is added to a third of the draws.
-        mirror: also reflect; only for labels that are not sided.
-    """
-
-    points: int = Field(default=2**14, ge=256)
-    labelled: int = Field(default=4096, ge=1)
-    stretch: float = Field(default=0.12, ge=0, le=1)
-    shrink_share: float = Field(default=0.0, ge=0, le=1)
-    smallest: float = Field(default=0.5, gt=0, le=1)
-    thin_share: float = Field(default=0.3, ge=0, le=1)
-    sparsest: float | None = Field(default=None, gt=0)
-    slope: float = Field(default=0.0, ge=0, le=1)
-    noise: float = Field(default=0.0, ge=0, allow_inf_nan=False)
-    mirror: bool = False
 
 
 class SceneDraws:
@@ -62,7 +30,7 @@ class SceneDraws:
     Small scans and rare classes are drawn more than their share: in proportion to its root.
     """
 
-    def __init__(self, dataset: Dataset, recipe: "Recipe", scratch: Path) -> None:
+    def __init__(self, dataset: Dataset, recipe: Recipe, scratch: Path) -> None:
         assert isinstance(recipe.preprocessing, ScenePreparation)
         self._spec, self._changes = recipe.preprocessing, recipe.scenes
         self._window = self._spec.window / self._spec.scale or math.inf

@@ -50,9 +50,9 @@ def races(sizes: Sequence[int]) -> Iterator[Race]:
         count = len(points) // 4
         ways = peers.row_samplers(points, count) | peers.point_samplers(points, count)
         ours, check = partial(_sample, points, count), partial(_check_picks, points)
-        yield Race("sampling", name, ours, ways, check, target=2 if len(points) >= 4000 else 1)
+        yield Race("sampling", name, ours, ways, check, target=3 if len(points) >= 4000 else 1)
     for name, points in inputs.items():
         packed = torch.from_numpy(points), torch.tensor([0, len(points)])
         ours = partial(ops.knn, *packed, *packed, NEIGHBOURS)
         ways = peers.searchers(points, points, NEIGHBOURS)
-        yield Race("kNN", name, ours, ways, _check_neighbours, target=2)
+        yield Race("kNN", name, ours, ways, _check_neighbours, target=2.5)

@@ -5,7 +5,7 @@ A `Writer`'s methods stand for the ops of their names. Weights are packed once.
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,9 @@ from torch.nn.functional import pad
 
 from .attention import AttentionWeights
 from .checks import MAX_ROWS, check_offsets, check_tensor
-from .cpu import attention, grouped, grouping, panels, sampling
-from .cpu.levels import Levels as Levels
-from .cpu.levels import Table
-from .cpu.program import Draft, Program, whole
+from .cpu import attention, grids, grouped, grouping, panels, sampling
+from .cpu.levels import Levels, Table
+from .cpu.program import Draft, Program, address, whole
 from .cpu.program import Value as Value
 from .grouped import GroupedWeights
 
@@ -38,17 +37,21 @@ def sampled_levels(
 ) -> Levels:
     """Levels that each keep one point in `rate`. All are starts of the first one's picks."""
     cloud, bounds = _array(points), _array(offsets)
-    sizes = (bounds[1:] - bounds[:-1]) // rate ** np.arange(depth)[:, None]
-    kept = np.zeros_like(bounds)
-    sizes[1].cumsum(out=kept[1:])
-    picked = cloud.take(sampling.farthest_point_sample(cloud, bounds, kept), axis=0)
-    starts = kept.tolist()
+    spans = list(itertools.pairwise(bounds.tolist()))
+    sizes = [[(stop - start) // rate**level for start, stop in spans] for level in range(depth)]
+    kept = [0, *itertools.accumulate(sizes[1])]
+    picked = cloud.take(sampling.farthest_point_sample(cloud, bounds, np.array(kept)), axis=0)
     later = [
         picked[start : start + size]
-        for level in sizes[1:].tolist()
-        for start, size in zip(starts, level, strict=False)
+        for level in sizes[1:]
+        for start, size in zip(kept, level, strict=False)
     ]
     return Levels(np.concatenate([cloud, *later]), sizes, pads_with_first=pads_with_first)
+
+
+def pooled_levels(sides: Sequence[float], points: Tensor, offsets: Tensor) -> Levels:
+    """Levels of the mean points of the occupied cells of grids with these sides."""
+    return Levels(*grids.pool(_array(points), _array(offsets), sides))
 
 
 class NetworkProgram:
@@ -56,7 +59,9 @@ class NetworkProgram:
 
     def __init__(self, draft: Draft, width: int, classes: int, find_levels: FindLevels) -> None:
         self._program, self._find_levels = Program(draft), find_levels
-        self._tables = [name for name in draft.names if isinstance(name, Table)]
+        self._tables = [
+            name for name in draft.names if isinstance(name, Table)
+        ]  # all but the first
         self._width, self._classes = width, classes
         self.number = next(_numbers)
         _living[self.number] = self
@@ -69,8 +74,8 @@ class NetworkProgram:
         if not check_offsets("offsets", offsets, None, count) or count > MAX_ROWS // 8:
             raise ValueError(f"a batch must hold a cloud, and at most {MAX_ROWS // 8} points")
         levels = self._find_levels(points, offsets)
-        given = {"features": _array(features), **levels.tables(self._tables)}
-        logits = self._program(levels.counts, given)
+        columns = _array(features)
+        logits = self._program(levels.counts, [address(columns), *levels.find(self._tables)])
         return torch.from_numpy(np.ascontiguousarray(logits[:, : self._classes]))
 
 
@@ -160,9 +165,10 @@ class Writer:
 
     def unpool(self, coarse: Value, base: Value | None = None) -> Value:
         """Each row gets its cluster's, plus `base`."""
-        level, step = coarse.level - 1, grouping.interpolate_step(coarse.width, 1, bool(base))
-        tables = self._table("parents", level), self._table("ones", level)
-        return self._draft.add(step, level, coarse, *tables, base or coarse, gathers=1)
+        level = coarse.level - 1
+        step = grouping.interpolate_step(coarse.width, 1, adds=base is not None, weighs=False)
+        parents = self._table("parents", level)
+        return self._draft.add(step, level, coarse, parents, parents, base or coarse, gathers=1)
 
     def finish(self, logits: Value, classes: int, find_levels: FindLevels) -> NetworkProgram:
         """Call this on the last value written."""

@@ -47,21 +47,15 @@ class Partition(nn.Module):
         self.neighbours = neighbours
         self.interpolates = interpolates
 
-    def pool(
-        self, points: Tensor, offsets: Tensor
-    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        """Each level's points, offsets and `Cells.clusters`."""
-        clouds, bounds, clusters = [points], [offsets], [points.new_empty(0, dtype=torch.int64)]
+    def forward(self, points: Tensor, offsets: Tensor, cells: Tensor | None = None) -> list[Cells]:
+        nothing = points.new_empty(0, dtype=torch.int64)
+        clouds, bounds, clusters = [points], [offsets], [nothing]
         for size in self.sizes:
             means, kept, cluster = _pool(clouds[-1], bounds[-1], size)
             clouds.append(means)
             bounds.append(kept)
             clusters.append(cluster)
-        return clouds, bounds, clusters
 
-    def forward(self, points: Tensor, offsets: Tensor, cells: Tensor | None = None) -> list[Cells]:
-        clouds, bounds, clusters = self.pool(points, offsets)
-        nothing = clusters[0]
         levels: list[Cells] = []
         for level, k in enumerate(self.neighbours):
             here, own = clouds[level], bounds[level]

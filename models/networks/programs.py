@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...ops.program import Levels, Value, Writer, run_program, sampled_levels
+from ...ops.program import Value, Writer, pooled_levels, run_program, sampled_levels
 from . import ptv1, ptv1_layers, ptv2
 from .layers import CloudMeans, Interpolation, LinearNorm, affine_map
 
@@ -96,12 +96,6 @@ def _writing(layer: Any, write: Writer) -> Any:
     return twin
 
 
-def _pooled_levels(plan: Any, points: Tensor, offsets: Tensor) -> Levels:
-    clouds, bounds, clusters = plan.pool(points, offsets)
-    sizes = torch.stack(bounds).diff().numpy()
-    return Levels(torch.cat(clouds).numpy(), sizes, [rows.numpy() for rows in clusters[1:]])
-
-
 class WholeNetwork(nn.Module):
     """A network for inference on the CPU. Once scripted, it still needs this object alive."""
 
@@ -116,7 +110,7 @@ class WholeNetwork(nn.Module):
             levels = partial(sampled_levels, depth, rate, plan.pads_with_first)
         else:
             width, classes = network.stem.linear.in_features, network.head.output.out_features
-            levels = partial(_pooled_levels, plan)
+            levels = partial(pooled_levels, plan.sizes)
         with torch.no_grad():
             symbols = write.features(width), [_Level(k, k) for k in plan.neighbours]
             self.program = write.finish(_writing(network, write).layers(*symbols), classes, levels)

@@ -31,11 +31,12 @@ from .quads import (
     quad,
     shares,
 )
-from .raw import floats, integers
+from .raw import floats, integers, prefetch
 from .simd import maximum
 from .wide import LOG2_E, NARROW, fill, load, multiply_add, store, zeros
 
 CHUNK = 2 * NARROW  # Queries, keys and values are each padded to a multiple of this.
+_CACHED = 200_000  # More keys than this are fetched ahead.
 _BATCH = 8  # Points that take each stage together, so that the CPU can overlap them.
 # The rows of the per-channel weights. RELATION and POSITION each have one for x, y and z.
 _NOTHING, _SCALE, _SHIFT, _RELATION, _POSITION, _OUT_SCALE, _OUT_SHIFT, _ROWS = (
@@ -154,6 +155,9 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
         for slot in range(members * slots):
             row = integers(keys)[slot]
             integers(keys)[slot] = qkv + 4 * (3 * row + 1) * width if row >= 0 else frame[WEIGHTS]
+        for slot in range(members * slots if frame[SOURCES] * width > _CACHED else 0):
+            for line in range(0, min(8 * width, 512), 64):
+                prefetch(integers(keys)[slot] + line)
         for at in range(0, 4 * members * slots, NARROW):
             way, layer = load(zero, floats(encoded), at), floats(encoder)
             value = multiply_add(each_x(way, way), quad(layer, 0), quad(layer, 12))

@@ -92,7 +92,7 @@ def reduce_step(width: int, mean: bool) -> Step:
 @step_kernel
 def _interpolate(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     frame, sizes = integers(frame_at), integers(sizes_at)
-    width, k, adds, zero = sizes[0], sizes[1], sizes[2], zeros(NARROW)
+    width, k, adds, weighs, zero = sizes[0], sizes[1], sizes[2], sizes[3], zeros(NARROW)
     out, features = floats(frame[OPERANDS]), floats(frame[OPERANDS + 1])
     rows, distances = integers(frame[OPERANDS + 2]), floats(frame[OPERANDS + 3])
     base, near, weights = (
@@ -105,7 +105,7 @@ def _interpolate(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
         for slot in range(target * k, (target + 1) * k):
             if 0 <= rows[slot] < frame[SOURCES]:
                 near[found] = rows[slot] * width
-                weights[found] = np.float32(1) / (distances[slot] + _NEAR)
+                weights[found] = np.float32(1) / (distances[slot] + _NEAR) if weighs else 1
                 total += weights[found]
                 found += 1
         found = found if total > 0 else 0
@@ -119,9 +119,9 @@ def _interpolate(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
             store(out, target * width + at, value)
 
 
-def interpolate_step(width: int, k: int, adds: bool) -> Step:
-    """Gathers from features by (M, k) rows and distances and, if it `adds`, reads a base."""
-    return Step(_interpolate, (width, k, adds), width, 8 * k * width, scratch=3 * k)
+def interpolate_step(width: int, k: int, adds: bool, weighs: bool = True) -> Step:
+    """Gathers by (M, k) rows; reads distances if it `weighs`, and a base if it `adds`."""
+    return Step(_interpolate, (width, k, adds, weighs), width, 8 * k * width, scratch=3 * k)
 
 
 def interpolate(features: Floats, rows: Rows, distances: Floats) -> Floats:

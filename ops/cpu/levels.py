@@ -1,29 +1,30 @@
 """A batch's levels, each put in curve order so that neighbours lie close in memory too."""
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..jit import kernel
 from .index import build_index
-from .neighbours import Search, run_searches
+from .neighbours import run_searches
 from .ordering import curve_order
 from .program import Floats, Rows, address
+
+_LINKS = ("places", "parents", "members", "starts")
+_NO_CLUSTERS = np.empty(0, np.int64)
 
 
 class Table(NamedTuple):
     """Names an array that a program reads. A row's place is its number in curve order.
 
-    | kind | holds, for each place of `level` |
-    | points | x, y, z and a zero |
-    | order | its row; and `places` the reverse |
-    | rows, distances | its k nearest places of the level `other` |
-    | parents | the place in the next level that it is pooled into |
-    | members, starts | the places sorted by parent, and where each parent's begin |
-    | ones | 1.0 |
+    By `kind`, it holds for the places of `level`:
+        points: x, y, z and a zero.
+        order: their rows; and `places` the reverse. Both are for level 0.
+        rows, distances: their k nearest places in the level `other`. Distances follow their rows.
+        parents: the places in the next level that they are pooled into.
+        members, starts: themselves sorted by parent, and where each parent's begin.
     """
 
     kind: str
@@ -33,14 +34,34 @@ class Table(NamedTuple):
 
 
 @kernel(_nrt=False)
-def _arrange(points: Any, order: Any, starts: Any, places: Any, arranged: Any) -> None:
-    for level in range(len(starts) - 1):
-        for at in range(np.uint64(starts[level]), np.uint64(starts[level + 1])):
-            row = np.uint64(order[at])
-            places[row] = np.int64(at) - starts[level]
+def _arrange(
+    points: Any, offsets: Any, clouds: int, order: Any, clusters: Any, links: Any, arranged: Any
+) -> None:
+    """Fill `links`. A level's `starts` lie where the next level does, plus one a level."""
+    levels = (len(offsets) - 1) // clouds
+    for level in range(levels - 1, -1, -1):
+        first, end = offsets[level * clouds], offsets[(level + 1) * clouds]
+        for at in range(first, end):
+            links[0, order[at]] = at - first
             for axis in range(3):
-                arranged[at, axis] = points[row, axis]
+                arranged[at, axis] = points[order[at], axis]
             arranged[at, 3] = 0
+        last = level == levels - 1
+        if not (last or len(clusters)):
+            continue
+        parents, starts = clouds if last else offsets[(level + 2) * clouds] - end, end + level
+        for parent in range(parents + 1):
+            links[3, starts + parent] = 0
+        cloud = 0
+        for at in range(first, end):
+            cloud += at == offsets[level * clouds + cloud + 1]
+            links[1, at] = cloud if last else links[0, end + clusters[order[at]]]
+            links[3, starts + links[1, at]] += 1
+        for parent in range(parents):
+            links[3, starts + parent + 1] += links[3, starts + parent]
+        for at in range(end - 1, first - 1, -1):  # Each parent's end counts down to its start.
+            links[3, starts + links[1, at]] -= 1
+            links[2, first + links[3, starts + links[1, at]]] = at - first
 
 
 class Levels:
@@ -48,69 +69,52 @@ class Levels:
 
     Args:
         points: every level's points, the finest first.
-        sizes: (levels, B), the points of each cloud.
-        clusters: for levels that are pooled, each row's row in the next level.
+        sizes: for each level, the points of each cloud.
+        clusters: where levels are pooled, each row's row within the next level.
         pads_with_first: whether a spare slot with no distance takes its cloud's first point.
     """
 
     def __init__(
         self,
         points: Floats,
-        sizes: Rows,
-        clusters: Sequence[Rows] = (),
+        sizes: Sequence[Sequence[int]],
+        clusters: Rows = _NO_CLUSTERS,
         pads_with_first: bool = False,
     ) -> None:
-        if sizes.min() < 1:
+        if min(sizes[-1]) < 1:
             raise ValueError("a cloud has too few points to fill the network's levels")
-        self._points, self._sizes, self._clusters = points, sizes, clusters
-        self._pads_with_first = pads_with_first
-        self._offsets = np.zeros(sizes.size + 1, np.int64)
-        sizes.cumsum(out=self._offsets[1:])
-        starts = self._offsets[:: sizes.shape[1]].copy()
-        self._spans = [slice(*bounds) for bounds in pairwise(starts.tolist())]
-        self.counts = [span.stop - span.start for span in self._spans] + [sizes.shape[1]]
+        clouds, bounds = len(sizes[0]), [0, *accumulate(chain(*sizes))]
+        self.counts = [*map(sum, sizes), clouds]
+        self._points, self._pads_with_first = points, pads_with_first
+        self._firsts, self._offsets = bounds[::clouds], np.array(bounds)
         self._order = curve_order(points, self._offsets)
-        self._places = np.empty_like(self._order)
+        self._links = np.empty((len(_LINKS), len(points) + clouds + len(sizes)), np.int64)
         self._arranged = np.empty((len(points), 4), np.float32)
-        _arrange(points, self._order, starts, self._places, self._arranged)
+        _arrange(points, self._offsets, clouds, self._order, clusters, self._links, self._arranged)
 
-    def _parents(self, level: int) -> Rows:
-        if level + 1 == len(self._spans):
-            return np.arange(self.counts[-1]).repeat(self._sizes[-1])
-        rows = self._order[self._spans[level]] - self._spans[level].start
-        return self._places[self._spans[level + 1]][self._clusters[level][rows]]
-
-    def tables(self, wanted: Iterable[Table]) -> dict[Table, NDArray[Any]]:
-        """These tables, and perhaps others."""
-        found: dict[Table, NDArray[Any]] = {}
-        nearest = []
-        for table in wanted:
-            kind, level, _, k = table
+    def find(self, tables: Sequence[Table]) -> list[int]:
+        """The tables' addresses, which hold until the next call or this object's end."""
+        counts, firsts, clouds = self.counts, self._firsts, self.counts[-1]
+        self._nearest = np.empty(sum([counts[level] * k for _, level, _, k in tables]), np.int64)
+        free, links, points = address(self._nearest), address(self._links), address(self._arranged)
+        found, searches, queries = [], [], 0
+        for kind, level, other, k in tables:
             if kind == "points":
-                found[table] = self._arranged[self._spans[level]]
-            elif kind == "rows":
-                found[table] = np.empty((self.counts[level], k), np.int64)
-                nearest.append(table)
-            elif kind == "distances":
-                found[table] = np.empty((self.counts[level], k), np.float32)
-            elif kind in ("order", "places"):  # of the first level
-                found[table] = self._order if kind == "order" else self._places
-            elif kind == "ones":
-                found[table] = np.ones(self.counts[level], np.float32)
-            elif table not in found:
-                found[Table("parents", level)] = parents = self._parents(level)
-                found[Table("members", level)] = members = parents.argsort(kind="stable")
-                following = np.arange(self.counts[level + 1] + 1)
-                found[Table("starts", level)] = parents.searchsorted(following, sorter=members)
-
-        searches, clouds = [], self.counts[-1]
-        for table in nearest:
-            _, level, other, k = table
-            distances = found.get(Table("distances", level, other, k))
-            results = address(found[table]), 0 if distances is None else address(distances)
-            pads = self._pads_with_first and distances is None
-            searches.append(Search(other * clouds, level * clouds, clouds, k, *results, pads))
-        points = self._points, self._offsets, self._order
-        count = sum(self.counts[table.level] for table in nearest)
-        run_searches(searches, count, build_index(*points), self._offsets, *points, self._places)
+                found.append(points + 16 * firsts[level])
+            elif kind == "order":
+                found.append(address(self._order))
+            elif kind in _LINKS:
+                first = firsts[level + 1] + level if kind == "starts" else firsts[level]
+                found.append(links + 8 * (_LINKS.index(kind) * self._links.shape[1] + first))
+            else:
+                if kind == "rows":
+                    where = other * clouds, level * clouds, clouds, k
+                    searches.append((*where, free, 0, self._pads_with_first))
+                    queries += counts[level]
+                else:
+                    searches[-1] = (*searches[-1][:-2], free, False)
+                found.append(free)
+                free += 8 * counts[level] * k
+        cloud = self._points, self._offsets, self._order
+        run_searches(searches, queries, build_index(*cloud), self._offsets, *cloud, self._links[0])
         return found

@@ -1,17 +1,19 @@
 """Exact nearest neighbours: eight nearby queries walk the tree together, one in each lane."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..jit import kernel
+from . import wide
 from .index import LEAF, Index, build_index, cloud_tree, distance_to_children, gap, squared_length
 from .ordering import curve_order
 from .program import Floats, Rows, address
 from .raw import count_up, floats, integers
 from .simd import (
     LANES,
+    count_lanes,
     first_lane,
     key_tag,
     key_values,
@@ -31,36 +33,50 @@ from .threads import Parallel
 
 _STACK = 8 * 12  # Up to eight children wait at each level; 2**31 points need nine levels.
 _NO_ROW = np.full(LANES, -1, np.int32)
+_FLOORS = np.repeat([0, np.inf], LANES)  # under every key, and over every key
 _NO_PLACES = np.empty(0, np.int64)
-_CHUNK = 128  # Queries that a thread claims at once.
+_CHUNK = 256  # Queries that a thread claims at once.
 _GRAIN = 256  # Queries that make a thread worth waking.
-_SOURCES, _QUERIES, _CLOUDS, _K, _ROWS, _DISTANCES, _PADS = range(7)  # A `Search`, as a row.
+# The columns of a table of searches, in each of which some clouds of queries look in as many
+# clouds of the index: the first of those and of these, their number, k, the addresses of the rows
+# and of the distances (0 for none), and whether a spare slot takes its cloud's first point.
+_SOURCES, _QUERIES, _CLOUDS, _K, _ROWS, _DISTANCES, _PADS = range(7)
+
+
+@kernel(_nrt=False, forceinline=True)
+def _next_key(near: int, leaf: int, group: Any, leaf_points: Any, leaf_rows: Any) -> Any:
+    """Each query's key for the first of a leaf's `near` points; if there is none, a last key."""
+    slot = first_lane(near | 1 << LEAF - 1)
+    at = leaf * 3 * LEAF + slot
+    distance = squared_length(
+        load_splat(leaf_points, at) - load(group, 0),
+        load_splat(leaf_points, at + LEAF) - load(group, LANES),
+        load_splat(leaf_points, at + 2 * LEAF) - load(group, 2 * LANES),
+    )
+    keys = make_keys(distance, load_splat(leaf_rows, leaf * LEAF + slot))
+    return maximum(keys, load(_FLOORS, (near == 0) * LANES))
 
 
 @kernel(_nrt=False)
-def _scan_leaf(
-    leaf: int, group: Any, leaf_points: Any, leaf_rows: Any, best: Any, found: Any
-) -> None:
+def _scan_leaf(leaf: int, group: Any, leaf_points: Any, leaf_rows: Any, best: Any) -> None:
     """Merge a leaf's points into `best`, each query's keys so far in rising order."""
-    x, y, z = load(group, 0), load(group, LANES), load(group, 2 * LANES)
-    worst = key_values(load(best, best.size - LANES))
-    count = 0
-    for slot in range(LEAF):
-        at = leaf * 3 * LEAF + slot
+    like, at, near = wide.zeros(LEAF), leaf * 3 * LEAF, 0
+    for query in range(LANES):
         distance = squared_length(
-            load_splat(leaf_points, at) - x,
-            load_splat(leaf_points, at + LEAF) - y,
-            load_splat(leaf_points, at + 2 * LEAF) - z,
+            wide.load(like, leaf_points, at) - wide.fill(like, group[0, query]),
+            wide.load(like, leaf_points, at + LEAF) - wide.fill(like, group[1, query]),
+            wide.load(like, leaf_points, at + 2 * LEAF) - wide.fill(like, group[2, query]),
         )
-        store(found, count * LANES, make_keys(distance, load_splat(leaf_rows, leaf * LEAF + slot)))
-        count += lanes_at_most(distance, worst) != 0
-    # Four at a time share each load and store; the filler sorts after every real key.
-    filler = make_keys(splat(np.inf), load(_NO_ROW, 0))
-    for extra in range(3):
-        store(found, (count + extra) * LANES, filler)
-    for at in range(0, count * LANES, 4 * LANES):
-        a, b = load(found, at), load(found, at + LANES)
-        c, d = load(found, at + 2 * LANES), load(found, at + 3 * LANES)
+        near |= lanes_at_most(distance, wide.fill(like, group[3, query]))
+    while near:  # Four at a time share each load and store.
+        second = near & near - 1
+        third = second & second - 1
+        fourth = third & third - 1
+        a = _next_key(near, leaf, group, leaf_points, leaf_rows)
+        b = _next_key(second, leaf, group, leaf_points, leaf_rows)
+        c = _next_key(third, leaf, group, leaf_points, leaf_rows)
+        d = _next_key(fourth, leaf, group, leaf_points, leaf_rows)
+        near = fourth & fourth - 1
         for rank in range(0, best.size, LANES):
             kept = load(best, rank)
             kept, a = minimum(kept, a), maximum(kept, a)
@@ -68,6 +84,7 @@ def _scan_leaf(
             kept, c = minimum(kept, c), maximum(kept, c)
             kept, d = minimum(kept, d), maximum(kept, d)
             store(best, rank, kept)
+    store(group, 3 * LANES, key_values(load(best, best.size - LANES)))
 
 
 @kernel(_nrt=False)
@@ -92,8 +109,7 @@ def _push_children(
     node: int, group: Any, boxes: Any, lowest_rows: Any, best: Any, stack: Any, size: int
 ) -> int:
     """Put the children within some query's reach on the stack, the nearest on top."""
-    waiting, priorities, keys = stack
-    store(group, 3 * LANES, key_values(load(best, best.size - LANES)))
+    waiting, keys = stack
     nearest = splat(np.inf)
     lanes = 0
     for query in range(LANES):
@@ -108,18 +124,16 @@ def _push_children(
         lanes |= lanes_at_most(distance, reach)
         # Only queries that still need a box say how soon it is due.
         nearest = where_at_most(distance, reach, minimum(nearest, distance), nearest)
-    store(keys, 0, make_keys(nearest, load(lowest_rows, node * LANES)))
-    floor = size
-    while lanes:
-        lane = first_lane(lanes)
-        lanes &= lanes - 1
-        at = size
-        while at > floor and priorities[at - 1] < keys[lane]:
-            waiting[at], priorities[at] = waiting[at - 1], priorities[at - 1]
-            at -= 1
-        waiting[at], priorities[at] = 8 * node + 1 + lane, keys[lane]
-        size += 1
-    return size
+    priorities = make_keys(nearest, load(lowest_rows, node * LANES))
+    store(keys, 0, priorities)
+    lanes &= lanes_below(priorities, make_keys(splat(np.inf), load(_NO_ROW, 0)))  # not empty ones
+    left = lanes
+    while left:  # No two keys are equal, so counting sorts them, with no branch to mispredict.
+        lane = first_lane(left)
+        left &= left - 1
+        later = lanes & lanes_below(load_splat(keys, lane), priorities)
+        waiting[size + count_lanes(later)] = 8 * node + 1 + lane
+    return size + count_lanes(lanes)
 
 
 @kernel()
@@ -139,10 +153,10 @@ def _search_cloud(
     group = np.empty((4, LANES), np.float32)  # the queries' x, y, z and squared reach
     best = np.empty((ranks, LANES), np.float64)
     lengths = np.empty((ranks, LANES), np.float32)
-    found = np.empty((LEAF + 3, LANES), np.float64)
     waiting = np.empty(_STACK, np.int64)
-    stack = (waiting, np.empty(_STACK, np.float64), np.empty(LANES, np.float64))
+    stack = (waiting, np.empty(LANES, np.float64))
 
+    next_home = 0
     for start in range(0, len(order), LANES):
         members = min(LANES, len(order) - start)
         for lane in range(LANES):
@@ -152,16 +166,25 @@ def _search_cloud(
         for rank in range(ranks):
             store(best, rank * LANES, make_keys(splat(np.inf), load(_NO_ROW, 0)))
 
+        store(group, 3 * LANES, splat(np.inf))
+
+        # The leaf nearest to the previous query comes first. It bounds the search, so that the
+        # walk from the root passes few boxes.
+        home = next_home
+        if home:
+            _scan_leaf(home - len(boxes), group, leaf_points, leaf_rows, best)
         size = _push_children(np.int64(0), group, boxes, lowest_rows, best, stack, np.int64(0))
         while size:
             size -= 1
             child = waiting[size]
-            if not _may_improve(child, group, boxes, lowest_rows, best):
+            if child == home or not _may_improve(child, group, boxes, lowest_rows, best):
                 continue
             if child < len(boxes):
                 size = _push_children(child, group, boxes, lowest_rows, best, stack, size)
             else:
-                _scan_leaf(child - len(boxes), group, leaf_points, leaf_rows, best, found)
+                nearest = best[0, LANES - 1]
+                _scan_leaf(child - len(boxes), group, leaf_points, leaf_rows, best)
+                next_home = child if best[0, LANES - 1] < nearest else next_home
 
         for rank in range(ranks if search[_DISTANCES] else 0):
             store(lengths, rank * LANES, sqrt(key_values(load(best, rank * LANES))))
@@ -212,20 +235,8 @@ def _search(
             start = min(stop, last)
 
 
-class Search(NamedTuple):
-    """Each of `clouds` clouds of queries looks in one cloud of the index."""
-
-    first_source: int
-    first_queries: int
-    clouds: int
-    k: int
-    rows: int  # the address of the result
-    distances: int  # the same, or 0 for none
-    pads_with_first: bool = False
-
-
 def run_searches(
-    searches: Sequence[Search],
+    searches: Sequence[tuple[int, ...]],
     count: int,
     index: Index,
     offsets: Rows,
@@ -253,6 +264,6 @@ def knn(
         order = curve_order(queries, query_offsets)
     rows = np.empty((len(queries), k), np.int64)
     distances = np.empty((len(queries), k), np.float32)
-    search = Search(0, 0, len(offsets) - 1, k, address(rows), address(distances))
+    search = 0, 0, len(offsets) - 1, k, address(rows), address(distances), False
     run_searches([search], len(queries), index, offsets, queries, query_offsets, order)
     return rows, distances

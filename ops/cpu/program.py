@@ -6,8 +6,9 @@ cache, and a value that never leaves its phase takes only a tile's memory. Threa
 they come, so one that is slow to start holds nobody up. No result depends on the tiling.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -259,26 +260,21 @@ class Program:
     def __init__(self, draft: Draft) -> None:
         self._weights, self._starts = _pack([line.step for line in draft.lines])
         self._lines = [line._replace(step=line.step._replace(weights=())) for line in draft.lines]
-        self._names = list(draft.names)
         self._result = draft.lines[-1].operands[0]
         self._scratch = whole(max(line.step.scratch for line in draft.lines))
-        levels = max(value.level for value in draft.values) + 1
-        self._costs = np.zeros(levels, np.int64)
+        self._costs = [0] * (max(value.level for value in draft.values) + 1)
         for line in draft.lines:
             self._costs[line.operands[0].level] += line.step.cost
 
-        buffers = _share_memory(draft, self._result)
-        # A buffer's widest value for each level's rows, and then for each level's tiles.
-        self._widths = np.zeros((len(buffers), 2 * levels), np.int64)
+        self._buffers: list[tuple[bool, set[tuple[int, int]]]] = []  # with levels and widths
         # Each value's place among the addresses of the buffers, the given arrays and the result.
         self._homes = np.empty(len(draft.values), np.int64)
         self._tile_pitches = np.zeros(len(draft.values), np.int64)
-        for buffer, (tiled, members) in enumerate(buffers):
-            for number, level, width in members:
-                at = buffer, tiled * levels + level
-                self._widths[at] = max(self._widths[at], whole(width))
-                self._homes[number], self._tile_pitches[number] = buffer, tiled * 4 * width
-        for home, value in enumerate([*draft.names.values(), self._result], len(buffers)):
+        for home, (tiled, members) in enumerate(_share_memory(draft, self._result)):
+            self._buffers.append((tiled, {(value.level, whole(value.width)) for value in members}))
+            for number, _, width in members:
+                self._homes[number], self._tile_pitches[number] = home, tiled * 4 * width
+        for home, value in enumerate([*draft.names.values(), self._result], len(self._buffers)):
             self._homes[value.number] = home
 
     @cached_property
@@ -293,19 +289,16 @@ class Program:
             rows.append(_row(step, weights, *levels, ends[phase], [v.number for v in operands]))
         return np.array(rows)
 
-    def __call__(self, counts: Sequence[int], given: Mapping[Any, NDArray[Any]]) -> Floats:
-        """Run on levels with these numbers of rows. The arrays are trusted, and contiguous."""
-        rows = np.array(counts[: len(self._costs)])
-        parts = _threads_for(int(rows @ self._costs))
-        held = np.concatenate([rows, np.minimum(rows, parts * _TILE)])
-        sizes: list[int] = (self._widths * held).max(axis=1).tolist()
-        _memory, at = _aligned(sum(sizes))
-        homes = []
-        for size in sizes:
-            homes.append(at)
-            at += 4 * size
+    def __call__(self, counts: Sequence[int], given: Sequence[int]) -> Floats:
+        """Run on levels with these numbers of rows, given the addresses of the draft's `names`."""
+        parts = _threads_for(sum(map(mul, counts, self._costs)))
+        held = counts, [min(count, parts * _TILE) for count in counts]
+        starts = [0]
+        for tiled, members in self._buffers:
+            starts.append(starts[-1] + max([held[tiled][level] * wide for level, wide in members]))
+        _memory, base = _aligned(starts.pop())
         out = np.empty((counts[self._result.level], self._result.width), np.float32)
-        homes += [address(given[name]) for name in self._names]
-        addresses = np.array([*homes, address(out)])[self._homes]
-        _launch(self._table, parts, rows, addresses, self._tile_pitches, self._scratch)
+        homes = np.array([*[base + 4 * start for start in starts], *given, address(out)])
+        places = np.array(counts), homes[self._homes], self._tile_pitches
+        _launch(self._table, parts, *places, self._scratch)
         return out

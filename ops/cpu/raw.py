@@ -22,6 +22,19 @@ integers = _pointer_to(types.int64, ir.IntType(64))
 
 
 @intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to bring a cache line in. Any address will do."""
+
+    def emit(builder: Any, address: Any) -> None:
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(address, byte), flag(0), flag(2), flag(1)])
+
+    return _lowered(types.none(types.int64), emit)
+
+
+@intrinsic
 def call(_: Any, function: Any, arguments: Any) -> Any:
     """Call the C function at an address, with a tuple of int64 arguments."""
 

@@ -150,7 +150,7 @@ def where_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 def _comparison(symbol: str) -> Any:
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(symbol, a, b), ir.IntType(LANES))
+        bits = builder.bitcast(builder.fcmp_ordered(symbol, a, b), ir.IntType(a.type.count))
         return builder.zext(bits, ir.IntType(64))
 
     return intrinsic(lambda _, a, b: _lowered(types.int64(a, a), emit))
@@ -169,6 +169,11 @@ def first_lane(_: Any, bits: Any) -> Any:
     )
 
 
+@intrinsic
+def count_lanes(_: Any, bits: Any) -> Any:
+    return _lowered(types.int64(types.int64), lambda builder, bits: builder.ctpop(bits))
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         for step in (4, 2, 1):
@@ -182,20 +187,6 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 smallest = _reduction(_smaller)
 largest = _reduction(_larger)
 total = _reduction(lambda builder, a, b: builder.fadd(a, b))
-
-
-@intrinsic
-def power_of_two(_: Any, exponent: Any) -> Any:
-    """`2 ** exponent` for whole float32 numbers from -126 to 127."""
-
-    def emit(builder: Any, exponent: Any) -> Any:
-        int32 = ir.IntType(32)
-        biased = builder.add(
-            builder.fptosi(exponent, _lanes_of(int32)), _constant(int32, [127] * LANES)
-        )
-        return builder.bitcast(builder.shl(biased, _constant(int32, [23] * LANES)), exponent.type)
-
-    return _lowered(exponent(exponent), emit)
 
 
 # A key is a non-negative float32 above an unsigned 32-bit tag. Read as float64, keys sort by

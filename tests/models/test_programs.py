@@ -9,8 +9,9 @@ import torch
 
 from pointserve.models.engine import TorchScriptEngine, start_engine
 from pointserve.models.networks import PointTransformerSettings
+from pointserve.models.networks.partition import Partition
 from pointserve.models.networks.programs import WholeNetwork
-from pointserve.ops.cpu import program
+from pointserve.ops.cpu import grids, program
 from pointserve.ops.program import run_program
 from tests.ops.clouds import batch, offsets_of
 
@@ -128,6 +129,23 @@ def test_sizes_that_do_not_fit_are_refused(columns, rows, bounds, message):
     whole = WholeNetwork(built(V1, "segmentation"))
     with pytest.raises(ValueError, match=message):
         whole(torch.rand(40, 3), torch.rand(rows, columns), torch.tensor(bounds))
+
+
+@pytest.mark.parametrize("kind", ["sphere", "lattice"])
+@pytest.mark.parametrize("sides", [(0.06, 0.15, 0.375), (1e-4, 0.5, 100.0)])
+def test_grids_pool_as_the_plan_does_to_the_last_bit(kind, sides):
+    points, offsets = batch(kind, (3000, 1, 200))
+    levels = Partition(list(sides), [1] * 4, interpolates=False)(points, offsets)
+    merged, _, clusters = grids.pool(points.numpy(), offsets.numpy(), sides)
+    assert torch.from_numpy(merged).equal(torch.cat([level.points for level in levels]))
+    expected = torch.cat([level.clusters for level in levels])
+    assert torch.from_numpy(clusters[: len(expected)]).equal(expected)
+
+
+def test_a_stray_point_that_overflows_the_grid_is_refused():
+    points = torch.cat([torch.rand(30, 3), torch.full((1, 3), 1e30)])
+    with pytest.raises(ValueError, match="spread too widely"):
+        WholeNetwork(built(V2, "segmentation"))(points, points, offsets_of([31]))
 
 
 def test_a_program_lives_as_long_as_its_engine():

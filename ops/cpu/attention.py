@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
+from .nearby import fetch_ahead, locate, project
 from .program import (
     OPERANDS,
     SCRATCH,
@@ -25,18 +26,16 @@ from .quads import (
     each_z,
     eight_rows,
     even_quads,
-    locate,
     odd_quads,
     pack_quads,
     quad,
     shares,
 )
-from .raw import floats, integers, prefetch
+from .raw import floats, integers
 from .simd import maximum
 from .wide import LOG2_E, NARROW, fill, load, multiply_add, store, zeros
 
 CHUNK = 2 * NARROW  # Queries, keys and values are each padded to a multiple of this.
-_CACHED = 200_000  # More keys than this are fetched ahead.
 _BATCH = 8  # Points that take each stage together, so that the CPU can overlap them.
 # The rows of the per-channel weights. RELATION and POSITION each have one for x, y and z.
 _NOTHING, _SCALE, _SHIFT, _RELATION, _POSITION, _OUT_SCALE, _OUT_SHIFT, _ROWS = (
@@ -63,9 +62,7 @@ def _relate(query: Any, keys: Any, encoded: Any, channels: Any, width: int, out:
         z = load(zero, channels, (_RELATION + 2) * width + at)
         for slot in range(8):
             value = multiply_add(load(zero, floats(keys[slot]), at), scale, own)
-            value = multiply_add(fill(zero, encoded[4 * slot]), x, value)
-            value = multiply_add(fill(zero, encoded[4 * slot + 1]), y, value)
-            value = multiply_add(fill(zero, encoded[4 * slot + 2]), z, value)
+            value = project(encoded, 4 * slot, x, y, z, value)
             store(out, slot * width + at, maximum(zero, value))
 
 
@@ -142,7 +139,7 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     hidden = encoded + 16 * _BATCH * slots
     scores = hidden + 4 * _BATCH * slots * depth
     relations = scores + 4 * _BATCH * slots * groups
-    spread = floats(relations + 4 * 8 * width)
+    spread = relations + 4 * 8 * width
     zero = zeros(NARROW)
 
     for batch in range(first, stop, _BATCH):
@@ -155,9 +152,6 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
         for slot in range(members * slots):
             row = integers(keys)[slot]
             integers(keys)[slot] = qkv + 4 * (3 * row + 1) * width if row >= 0 else frame[WEIGHTS]
-        for slot in range(members * slots if frame[SOURCES] * width > _CACHED else 0):
-            for line in range(0, min(8 * width, 512), 64):
-                prefetch(integers(keys)[slot] + line)
         for at in range(0, 4 * members * slots, NARROW):
             way, layer = load(zero, floats(encoded), at), floats(encoder)
             value = multiply_add(each_x(way, way), quad(layer, 0), quad(layer, 12))
@@ -166,7 +160,9 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
             store(floats(encoded), at, maximum(zero, value))
 
         for member in range(members):
-            query = floats(qkv + 12 * width * (batch + member))
+            point, far = batch + member, integers(spread)
+            fetch_ahead(point, frame[SOURCES], integers(rows), k, qkv, 12 * width, 4 * width, far)
+            query = floats(qkv + 12 * width * point)
             for slot in range(0, slots, 8):
                 at, related = member * slots + slot, floats(relations)
                 eight = integers(keys + 8 * at), floats(encoded + 16 * at)
@@ -186,7 +182,7 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
             at, result = member * slots, floats(out + 4 * width * (batch + member))
             own = floats(scores + 4 * at * groups), groups, period
             neighbours = integers(keys + 8 * at), floats(encoded + 16 * at), slots
-            _gather(*own, *neighbours, channels, width, spread, result)
+            _gather(*own, *neighbours, channels, width, floats(spread), result)
 
 
 def attention_step(

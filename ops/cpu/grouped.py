@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
-from .grouping import project
+from .nearby import fetch_ahead, locate, project
 from .program import (
     OPERANDS,
     SCRATCH,
@@ -19,7 +19,7 @@ from .program import (
     step_kernel,
     whole,
 )
-from .quads import eight_rows, four_quads, locate, pack_quads, quad, shares, shuffle, store_quads
+from .quads import eight_rows, four_quads, pack_quads, quad, shares, shuffle, store_quads
 from .raw import floats, integers
 from .simd import maximum
 from .wide import BROAD, LOG2_E, NARROW, load, multiply_add, products, store, zeros
@@ -93,7 +93,7 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     sums = scores + 4 * slots * depth
     totals = sums + 4 * _BATCH * line
     pooled = totals + 4 * _BATCH * line
-    zero = zeros(NARROW)
+    far, zero = integers(pooled + 4 * _BATCH * pitch), zeros(NARROW)
     for at in range(0, 2 * _BATCH * line, NARROW):  # Padding must not hold stray NaNs.
         store(floats(sums), at, zero)
 
@@ -101,6 +101,8 @@ def _attend(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
         members = min(_BATCH, stop - batch)
         for member in range(members):
             point, ways, lines = batch + member, floats(offsets), floats(encoded)
+            table, pitches = integers(rows), (4 * sizes[5], 0)
+            fetch_ahead(point, frame[SOURCES], table, row_pitch, frame[OPERANDS + 1], *pitches, far)
             listed = integers(rows + 8 * row_pitch * point)
             locate(point, points, points, frame[SOURCES], listed, k, slots, near, ways)
             for at in range(0, width, NARROW):
@@ -193,6 +195,7 @@ def grouped_step(
         padded(score_in[-1:, :groups], depth),
     )
     scratch = slots * (6 + width + 2 * depth) + _BATCH * (depth + 2) * (width + NARROW)
+    scratch += 2 * pitches[2]
     cost = width * (width + slots * (2 * depth + 8))
     return Step(_attend, (width, k, slots, groups, size, *pitches), width, cost, weights, scratch)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..jit import kernel
+from .nearby import locate, project
 from .program import (
     OPERANDS,
     SCRATCH,
@@ -18,22 +18,13 @@ from .program import (
     step_kernel,
     whole,
 )
-from .quads import locate
-from .raw import floats, integers
+from .raw import floats, integers, prefetch
 from .simd import maximum
 from .threads import Parallel
 from .wide import NARROW, fill, load, multiply_add, store, zeros
 
 _GRAIN = 20_000  # Gathered values that make a thread worth waking.
 _NEAR = np.float32(1e-8)  # Keeps the weight of a coinciding point finite.
-
-
-@kernel(_nrt=False, forceinline=True)
-def project(offsets: Any, at: int, x: Any, y: Any, z: Any, base: Any) -> Any:
-    """`base`, plus three vectors of weights times the coordinates at `at`."""
-    value = multiply_add(fill(x, offsets[at]), x, base)
-    value = multiply_add(fill(x, offsets[at + 1]), y, value)
-    return multiply_add(fill(x, offsets[at + 2]), z, value)
 
 
 @Parallel
@@ -140,6 +131,9 @@ def _pool(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     near = integers(frame[SCRATCH] + 16 * slots)
     for centre in range(first, stop):
         rows = integers(frame[OPERANDS + 4] + 8 * k * centre)
+        for slot in range(4 * k, 5 * k if centre + 4 < stop else 0):  # a later centre's
+            for line in range(0, min(4 * width, 512), 64):
+                prefetch(frame[OPERANDS + 1] + 4 * width * rows[slot] + line)
         locate(centre, centres, points, frame[SOURCES], rows, k, slots, near, offsets)
         for at in range(0, width, NARROW):
             x, y = load(zero, position, at), load(zero, position, width + at)

@@ -6,12 +6,11 @@ import numpy as np
 
 from ..jit import kernel
 from .program import OPERANDS, PANEL, WEIGHTS, Floats, Step, padded, step_kernel, whole
-from .raw import floats, integers, prefetch
+from .raw import floats, integers
 from .simd import maximum
 from .wide import BROAD, NARROW, fill, load, products, store, zeros
 
 _HALF = min(2 * NARROW, BROAD)
-_DEEP = 128  # Shallower layers stay in the cache from one tile to the next.
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -23,13 +22,7 @@ def _panel(
     out, inputs = floats(frame[OPERANDS] + 4 * (left + skip)), floats(frame[OPERANDS + 1])
     residual = floats(frame[OPERANDS + 2] + 4 * (left + skip))
     last = stop - 1  # It stands in for the rows past the end.
-    # Each pass asks for its share of the weights that come next, which the cache does not hold.
-    ahead = frame[WEIGHTS] + 4 * (left + columns) * (depth + 1)
-    share = 24 * columns * depth // (stop - first) if depth >= _DEEP and stop - first > 12 else 0
     for a in range(first, stop, 6):
-        for line in range(ahead, ahead + share, 64):
-            prefetch(line)
-        ahead += share
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         e, f = min(a + 4, last), min(a + 5, last)
         bias = load(like, weights, 0)

@@ -112,36 +112,6 @@ def eight_rows(
     return _sum_quads(a, b, c, d), _sum_quads(e, f, g, h)
 
 
-@kernel(_nrt=False, forceinline=True)
-def locate(
-    centre: int,
-    centres: Any,
-    points: Any,
-    count: int,
-    rows: Any,
-    k: int,
-    slots: int,
-    near: Any,
-    offsets: Any,
-) -> None:
-    """List a centre's k neighbours in `near`, and the ways to them, a quad each, in `offsets`.
-
-    Both get `slots` entries. One past k, or outside the `count` points, is -1 with no offset.
-    """
-    for slot in range(slots):
-        row = rows[slot] if slot < k else -1
-        near[slot] = row if 0 <= row < count else -1
-    here = quad(centres, 4 * centre)
-    for slot in range(0, slots, 4):
-        a, b, c, d = near[slot], near[slot + 1], near[slot + 2], near[slot + 3]
-        if a | b | c | d >= 0:
-            store(offsets, 4 * slot, four_quads(points, 4 * a, 4 * b, 4 * c, 4 * d) - here)
-            continue
-        for lane in range(4 * slot, 4 * slot + NARROW):
-            row, axis = near[lane >> 2], lane & 3
-            offsets[lane] = points[4 * row + axis] - centres[4 * centre + axis] if row >= 0 else 0
-
-
 @kernel(_nrt=False)
 def shares(
     points: int, k: int, slots: int, hidden: Any, depth: int, weights: Any, width: int, out: Any

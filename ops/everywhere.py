@@ -12,6 +12,7 @@ from torch import Tensor
 from .library import _on_tensors
 
 _library = torch.library.Library("pointserve", "FRAGMENT")
+_KERNEL_TYPES = frozenset((torch.float32, torch.int32, torch.int64))
 
 
 def _cast(value: Any, dtype: torch.dtype) -> Any:
@@ -24,8 +25,15 @@ def define(schema: str, cpu: Callable[..., Any], plain: Callable[..., Any]) -> N
     names = [argument.name for argument in torch._C.parse_schema(schema).arguments]
     kernel = _on_tensors(cpu)
 
-    def on_cpu(features: Tensor, *rest: Any) -> Tensor:
-        return kernel(features, *(_cast(value, torch.float32) for value in rest))
+    def on_cpu(*arguments: Any) -> Tensor:
+        arrays = []  # A small network makes so many calls that converting in general would show.
+        for value in arguments:
+            if isinstance(value, Tensor):
+                if value.dtype not in _KERNEL_TYPES or value.requires_grad:
+                    return kernel(arguments[0], *(_cast(v, torch.float32) for v in arguments[1:]))
+                value = (value if value.is_contiguous() else value.contiguous()).numpy()
+            arrays.append(value)
+        return torch.from_numpy(cpu(*arrays))
 
     def elsewhere(*arguments: Any) -> Tensor:
         dtype, named = arguments[0].dtype, zip(names, arguments, strict=True)

@@ -20,11 +20,12 @@ class Tokens(NamedTuple):
 
 def lay_out(offsets: Tensor, device: torch.device) -> Tokens:
     """`offsets` are on the host."""
-    sizes = offsets.diff()
-    slots, places = offsets[:0], offsets[:0]
-    if int(sizes.min()) != int(sizes.max()):
-        columns = torch.arange(int(sizes.max()))
-        filled = columns < sizes[:, None]
+    bounds: list[int] = offsets.tolist()
+    sizes = [bounds[shape + 1] - bounds[shape] for shape in range(len(bounds) - 1)]
+    slots = places = offsets[:0]
+    if min(sizes) != max(sizes):
+        columns = torch.arange(max(sizes))
+        filled = columns < offsets.diff()[:, None]
         slots = torch.where(filled, offsets[:-1, None] + columns, -1)
         places = filled.flatten().nonzero()[:, 0]
     return Tokens(offsets.to(device), slots.to(device), places.to(device))

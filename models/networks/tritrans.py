@@ -75,9 +75,25 @@ class FacePlan(nn.Module):
         if cells is None:
             raise ValueError("TriTransNet needs each face's neighbours as cells")
         tokens = lay_out(offsets, points.device)
-        meshes = cloud_of_rows(offsets, points.device)
-        neighbours = cells + tokens.offsets.index_select(0, meshes)[:, None]
+        if len(offsets) == 2:  # A lone mesh is so quick that the steps below would show.
+            meshes, neighbours = cells.new_zeros(len(cells)), cells
+        else:
+            meshes = cloud_of_rows(offsets, points.device)
+            neighbours = cells + tokens.offsets.index_select(0, meshes)[:, None]
         return [Faces(points, neighbours, meshes, tokens.offsets, tokens.slots, tokens.places)]
+
+
+class GeluLayer(LinearNorm):
+    """A linear layer, BatchNorm and GELU."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias, relu=False)
+
+    def forward(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
+        return nn.functional.gelu(super().forward(features, residual))
+
+    def fused(self) -> nn.Module:
+        return Affine(self.matrix(), gelu=True)
 
 
 class FaceConv(nn.Module):
@@ -85,10 +101,10 @@ class FaceConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.mix = LinearNorm(4 * inputs, outputs, relu=False)
+        self.mix = GeluLayer(4 * inputs, outputs)
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
-        return nn.functional.gelu(self.mix(ops.face_terms_naive(features, neighbours)))
+        return self.mix(ops.face_terms_naive(features, neighbours))
 
     def fused(self) -> nn.Module:
         return FusedFaceConv(self)
@@ -97,7 +113,7 @@ class FaceConv(nn.Module):
 class FusedFaceConv(nn.Module):
     def __init__(self, plain: FaceConv) -> None:
         super().__init__()
-        self.mix = Affine(plain.mix.matrix(), gelu=True)
+        self.mix = plain.mix.fused()
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         return self.mix(ops.face_terms(features, neighbours))
@@ -114,8 +130,9 @@ class FusedMeshMeans(nn.Module):
     def forward(self, features: Tensor, offsets: Tensor) -> Tensor:
         if features.device.type != "cpu":
             return cloud_means(features, offsets)
-        sizes: list[int] = offsets.diff().tolist()
-        return torch.stack([mesh.mean(dim=0) for mesh in features.split(sizes)])
+        if len(offsets) == 2:
+            return features.mean(dim=0, keepdim=True)
+        return torch.stack([mesh.mean(dim=0) for mesh in features.tensor_split(offsets[1:-1])])
 
 
 class Stage(nn.Module):
@@ -152,7 +169,7 @@ class TriTransNet(Network):
         self.position = FaceConv(settings.signatures or 3, width)
         self.stages = nn.ModuleList(Stage(settings) for _ in range(settings.depth))
         self.means = MeshMeans()
-        self.hidden = LinearNorm(joined * (1 + self.segments), width, bias=False, relu=False)
+        self.hidden = GeluLayer(joined * (1 + self.segments), width, bias=False)
         self.output = nn.Linear(width, classes)
 
     def layers(self, features: Tensor, plan: list[Faces]) -> Tensor:
@@ -171,4 +188,4 @@ class TriTransNet(Network):
         summary = self.means(joined, faces.offsets)
         if self.segments:  # Each face is read beside the mean of its mesh.
             summary = torch.cat([joined, summary.index_select(0, faces.mesh_of_row)], dim=1)
-        return self.output(nn.functional.gelu(self.hidden(summary)))
+        return self.output(self.hidden(summary))

@@ -36,17 +36,22 @@ def aligned(*shape: int) -> Floats:
     return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
 
 
+@kernel(_nrt=False, forceinline=True)
+def copy_row(source: Any, at: int, count: int, target: Any, to: int) -> None:
+    """In few instructions, so that the CPU has many rows on their way from memory at once."""
+    like, whole = zeros(NARROW), count // NARROW * NARROW
+    for column in range(0, whole, NARROW):
+        store(target, to + column, load(like, source, at + column))
+    for column in range(whole, count):
+        target[np.uint64(to + column)] = source[np.uint64(at + column)]
+
+
 @kernel(_nrt=False)
 def copy_rows(
     source: Any, at: int, stride: int, rows: int, columns: int, target: Any, to: int, step: int
 ) -> None:
-    like, whole = zeros(NARROW), columns // NARROW * NARROW
-    for _ in range(rows):
-        for column in range(0, whole, NARROW):
-            store(target, to + column, load(like, source, at + column))
-        for column in range(whole, columns):
-            target[np.uint64(to + column)] = source[np.uint64(at + column)]
-        at, to = at + stride, to + step
+    for row in range(rows):
+        copy_row(source, at + row * stride, columns, target, to + row * step)
 
 
 @kernel(_nrt=False, forceinline=True)

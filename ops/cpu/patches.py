@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..jit import kernel
+from .blocks import aligned, copy_row
 from .grouping import Floats, Rows
 from .simd import maximum
 from .threads import Parallel
@@ -63,6 +64,7 @@ def _attend_block(
     keys: Any,
     values: Any,
     count: int,
+    depth: int,
     terms: Any,
     places: Any,
     scores: Any,
@@ -70,7 +72,6 @@ def _attend_block(
 ) -> None:
     """Leaves the (depth, lanes) results in `sums`. The depth is padded to a multiple of 4."""
     zero = zeros(BROAD)
-    depth = keys.shape[1]
     peak, total = fill(zero, -np.inf), zero
     for channel in range(depth):
         store(sums, channel * BROAD, zero)
@@ -130,12 +131,9 @@ def _attend(
     width = out.shape[1]
     depth = width // heads
     padded, room = (depth + 3) // 4 * 4, size + 3
-    keys, values = np.zeros((room, padded), np.float32), np.zeros((room, padded), np.float32)
-    queries, sums, scores = (
-        scratch(padded * BROAD),
-        scratch(padded * BROAD),
-        scratch(_CHUNK * BROAD),
-    )
+    keys, values, own = scratch(room * padded), scratch(room * padded), scratch(room * padded)
+    queries, sums = scratch(padded * BROAD), scratch(padded * BROAD)
+    scores, flat_qkv, flat_out = scratch(_CHUNK * BROAD), qkv.reshape(-1), out.reshape(-1)
     places = np.zeros((room if len(table) else 0, 3), np.int64)
     coordinates = np.empty((3 * len(places), 2), np.int64)
     terms = scratch(len(coordinates) * BROAD)
@@ -147,30 +145,33 @@ def _attend(
         rows = order[patches[patch, 0] : patches[patch, 2]]
         count, column = len(rows), head * depth
         for key in range(count):
-            row = qkv[rows[key], width + column :]
-            for channel in range(depth):
-                keys[key, channel] = row[channel]
-                values[key, channel] = row[np.uint64(width + channel)]
+            at = rows[key] * 3 * width + column
+            copy_row(flat_qkv, at, depth, own, key * padded)
+            copy_row(flat_qkv, at + width, depth, keys, key * padded)
+            copy_row(flat_qkv, at + 2 * width, depth, values, key * padded)
         if len(table) and (task == start or head == 0):
             distinct = _number_coordinates(cells, rows, coordinates, places)
         for spare in range(count, count + 3):  # Copies of a real key leave the maximum alone.
-            for channel in range(depth):
-                keys[spare, channel] = keys[0, channel]
+            copy_row(keys, 0, depth, keys, spare * padded)
             for axis in range(3 if len(table) else 0):
                 places[spare, axis] = places[0, axis]
 
-        for first in range(patches[patch, 1], patches[patch, 2], BROAD):
-            block = order[first : min(first + BROAD, patches[patch, 2])]
+        # Each query's row in `own` makes way for its result.
+        kept = patches[patch, 1] - patches[patch, 0]
+        for first in range(kept, count, BROAD):
+            block = rows[first : first + BROAD]
             for lane in range(len(block)):
-                row = qkv[block[lane], column:]
+                row = own[(first + lane) * padded :]
                 for channel in range(depth):
                     queries[channel * BROAD + lane] = row[channel] * factor
             _look_up(table, head, cells, block, coordinates[:distinct], terms)
-            _attend_block(queries, keys, values, count, terms, places, scores, sums)
+            _attend_block(queries, keys, values, count, padded, terms, places, scores, sums)
             for lane in range(len(block)):
-                row = out[block[lane], column:]
+                row = own[(first + lane) * padded :]
                 for channel in range(depth):
                     row[channel] = sums[channel * BROAD + lane]
+        for query in range(kept, count):
+            copy_row(own, query * padded, depth, flat_out, rows[query] * width + column)
 
 
 def patch_attention(
@@ -183,7 +184,7 @@ def patch_attention(
     table: Floats | None,
     cells: NDArray[np.int64] | None,
 ) -> Floats:
-    out = np.empty((len(qkv), qkv.shape[1] // 3), np.float32)
+    out = aligned(len(qkv), qkv.shape[1] // 3)
     size = max(min(size, len(qkv)), 1)
     position = (_NO_TABLE, _NO_CELLS) if table is None else (table, cells)
     arguments = (qkv, order, patches, size, heads, scale, *position, out)

@@ -177,6 +177,6 @@ def _add_norm(start: int, stop: int, base: Any, branch: Any, norm: Any, out: Any
 
 
 def add_layer_norm(base: Floats, branch: Floats, norm: Floats) -> Floats:
-    out = np.empty_like(base)
+    out = aligned(*base.shape)
     _add_norm(len(base), base, branch, norm, out, grain=50_000 // base.shape[1])
     return out

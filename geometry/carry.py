@@ -11,16 +11,16 @@ from ..ops import interpolate
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
-from .nearest import nearest_points
+from .nearest import nearest_points, three_nearest
 from .rows import Rows, finite_rows, usable_rows
 from .samples import Labels, On
 from .shape import Shape
 from .surface import face_centroids
 from .voxels import Voxels
 
-_NEIGHBOURS = 3
 _DECIMALS = 4  # of a confidence; more would mean nothing, and double the size of a JSON reply
 _CHUNK_VALUES = 1 << 21  # Probabilities held at once, however large the file.
+_FEWEST_COLUMNS = 4  # A row's neighbours take room too.
 
 
 def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
@@ -64,11 +64,11 @@ def interpolate_labels(
     # A model that takes all its labels from one group leaves most classes at zero.
     classes = probabilities.numpy().any(axis=0).nonzero()[0]
     probabilities = torch.from_numpy(probabilities.numpy().take(classes, axis=1))
-    step = max(_CHUNK_VALUES // max(len(classes), _NEIGHBOURS), 1)
+    step = max(_CHUNK_VALUES // max(len(classes), _FEWEST_COLUMNS), 1)
     for start in range(0, len(places if isinstance(usable, slice) else usable), step):
         chunk = slice(start, start + step)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
-        nearest = nearest_points(seen, frame.normalize(places[rows]), _NEIGHBOURS)
+        nearest = three_nearest(seen, frame.normalize(places[rows]))
         columns, confidence[rows] = best_labels(interpolate(probabilities, *nearest))
         labels[rows] = classes[columns]
     return labels, confidence

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .. import ops
-from ..geometry import InputError, Shape, formats, read
+from ..geometry import InputError, Shape, formats, nearest, read
 from ..geometry.examples import example_shape
 from ..geometry.open3d_geometry import from_open3d, import_open3d, is_open3d
 from ..geometry.prepare import prepare
@@ -108,6 +108,8 @@ class Pipeline(ABC):
             sizes = [spec.faces // 4, spec.faces]  # One is seen as it is, and one simplified.
         else:
             sizes = [max(2 * spec.min_points, 1024)]
+            if spec.frame == "object" and self.task == "segmentation":
+                nearest.warm_up()
             if "normal" in spec.features:
                 with suppress(ImportError):  # Only a file without normals needs it.
                     import_open3d()

@@ -1,6 +1,6 @@
 """Preparation for object models: the whole shape in the unit ball, thinned to even points."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -108,6 +108,9 @@ class PreparedObject(Prepared):
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self._samples)
+
+    def groups(self) -> Iterator[Sequence[Sample]]:
+        yield self._samples
 
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         places, usable = targets(self._shape, on)

@@ -2,19 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..ops.jit import kernel
+from .arrays import kernel_input
 from .frame import Axis
 
 _STEEPNESS = 4  # Chosen on validation data, where 2 to 8 did about as well.
 _LARGEST_EXPONENT = 80  # Keeps the sums within float32.
+_WHOLE = np.zeros(1, np.int64)  # the slots of a class for the whole shape
 
 On = Literal["points", "faces"]
 Labels = tuple[NDArray[np.int32], NDArray[np.float32]]  # class ids, and the confidence in each
@@ -78,6 +81,10 @@ class Prepared(ABC):
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
 
+    def groups(self) -> Iterator[Sequence[Sample]]:
+        """The same samples, in runs that always share a batch."""
+        return ([sample] for sample in self)
+
     @abstractmethod
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         """Label every vertex or face of the file, from (slots, classes) probabilities.
@@ -86,10 +93,19 @@ class Prepared(ABC):
         """
 
 
-def _certainty(logits: Tensor) -> float:
-    """1 for flat scores, and rising steeply as classes are ruled out."""
-    divergence = -float(logits.log_softmax(dim=1).mean()) - math.log(logits.shape[1])
+def _certainty(logarithms: Tensor) -> float:
+    """1 for flat probabilities, and rising steeply as classes are ruled out."""
+    divergence = -float(logarithms.mean()) - math.log(logarithms.shape[1])
     return math.exp(min(_STEEPNESS * divergence, _LARGEST_EXPONENT))
+
+
+@kernel()
+def _add_rows(sums: Any, votes: Any, slots: Any, answers: Any, weight: float) -> None:
+    for row, slot in enumerate(slots):
+        for column in range(sums.shape[1]):
+            sums[slot, column] += np.float32(weight) * answers[row, column]
+        if len(votes):
+            votes[slot, 0] += np.float32(weight)
 
 
 class Tally:
@@ -98,20 +114,23 @@ class Tally:
     def __init__(self, prepared: Prepared, classes: int, whole_shape: bool) -> None:
         self._sums_logits = prepared.sums_logits
         self._whole_shape, self._trusts_certainty = whole_shape, prepared.trusts_certainty
-        self.sums = torch.zeros(1 if whole_shape else prepared.slots, classes)
-        self._votes = torch.zeros(len(self.sums), 1) if prepared.averages else None
+        rows = 1 if whole_shape else prepared.slots
+        self.sums = np.zeros((rows, classes), np.float32)
+        self._votes = np.zeros((rows if prepared.averages else 0, 1), np.float32)
 
     def add(self, sample: Sample, logits: Tensor) -> None:
         """Count a sample's logits: one row for a whole shape, else one for each of its points."""
-        slots = torch.tensor([0]) if self._whole_shape else torch.from_numpy(sample.slots)
-        logits = logits[: len(slots)]
-        weight = _certainty(logits) if self._trusts_certainty else 1.0
-        answers = logits if self._sums_logits else logits.softmax(dim=1)
-        self.sums.index_add_(0, slots, answers, alpha=weight)
-        if self._votes is not None:
-            self._votes[slots] += weight
+        slots = kernel_input(_WHOLE if self._whole_shape else sample.slots, np.int64)
+        answers, weight = logits[: len(slots)], 1.0
+        if answers.shape != (len(slots), self.sums.shape[1]):
+            raise ValueError(f"logits of shape {tuple(logits.shape)} do not fit the sample")
+        if not self._sums_logits:
+            answers = answers.log_softmax(dim=1)
+            weight = _certainty(answers) if self._trusts_certainty else 1.0
+            answers.exp_()
+        _add_rows(self.sums, self._votes, slots, kernel_input(answers.numpy(), np.float32), weight)
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""
-        means = self.sums if self._votes is None else self.sums / self._votes
+        means = torch.from_numpy(self.sums / self._votes if len(self._votes) else self.sums)
         return means.softmax(dim=1) if self._sums_logits else means

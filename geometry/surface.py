@@ -67,6 +67,27 @@ def total_area(points: NDArray[np.floating], triangles: NDArray[np.int64]) -> fl
     return float(area[-1]) if len(area) else 0.0
 
 
+@kernel()
+def _spread(points: Any, triangles: Any, area: Any, count: int) -> Any:
+    """Points at even steps of the running area, and the triangle of each."""
+    out, chosen = np.empty((count, 3)), np.empty(count, np.int64)
+    at = 0
+    for row in range(count):
+        step = row + _PHASE
+        while at < len(area) - 1 and area[at] < step * (area[-1] / count):
+            at += 1
+        u, v = step * _STRIDES[0], step * _STRIDES[1]
+        u, v = u - np.floor(u), v - np.floor(v)
+        if u + v > 1:
+            u, v = 1 - u, 1 - v
+        for axis in range(3):
+            a = points[triangles[at, 0], axis]
+            b, c = points[triangles[at, 1], axis], points[triangles[at, 2], axis]
+            out[row, axis] = a + u * (b - a) + v * (c - a)
+        chosen[row] = at
+    return out, chosen
+
+
 def sample_surface(shape: Shape, count: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """Spread points over a mesh in proportion to area, the same way every time.
 
@@ -74,13 +95,9 @@ def sample_surface(shape: Shape, count: int) -> tuple[NDArray[np.float64], NDArr
     Triangles with a NaN or infinite corner count as having none.
     """
     triangles, face_of_triangle = triangulate(shape)
-    area = _running_area(kernel_input(shape.points, np.float64), kernel_input(triangles, np.int64))
+    mesh = kernel_input(shape.points, np.float64), kernel_input(triangles, np.int64)
+    area = _running_area(*mesh)
     if not len(area) or not area[-1]:
         return np.empty((0, 3)), np.empty(0, np.int64)
-    steps = np.arange(count) + _PHASE
-    chosen = np.searchsorted(area, steps * (area[-1] / count))
-    weights = steps[:, None] * _STRIDES
-    weights -= np.floor(weights)
-    u, v = np.where(weights[:, 0] + weights[:, 1] > 1, 1 - weights.T, weights.T)[:, :, None]
-    a, b, c = shape.points.take(triangles.take(chosen, axis=0).T, axis=0)
-    return a + u * (b - a) + v * (c - a), face_of_triangle[chosen]
+    points, chosen = _spread(*mesh, area, int(count))
+    return points, face_of_triangle[chosen]

@@ -57,10 +57,15 @@ class Pipeline(ABC):
     def run(self, shape: Shape, options: Options) -> Classification | Segmentation:
         """`predict` for callers that have read the file."""
         prepared = self.prepare(shape, options)
+        return self.finish(shape, options, prepared, self.full_tally(prepared))
+
+    def full_tally(self, prepared: Prepared) -> Tally:
+        """Run every sample, here and now."""
         tally = self.tally(prepared)
-        for sample in prepared:
-            tally.add(sample, self.infer([sample])[0])
-        return self.finish(shape, options, prepared, tally)
+        for group in prepared.groups():
+            for sample, logits in zip(group, self.infer(group), strict=True):
+                tally.add(sample, logits)
+        return tally
 
     def prepare(self, shape: Shape, options: Options) -> Prepared:
         """Refuse a shape that the model cannot take, or ready its samples."""

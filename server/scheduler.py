@@ -11,6 +11,8 @@ from threading import Event, Lock, Thread
 from time import perf_counter, sleep
 from typing import Any, TypeVar
 
+from torch import Tensor
+
 from .devices import Device, Served
 from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, lane_for
 from .tickets import Pass, Steps, Ticket
@@ -183,7 +185,7 @@ class Scheduler:
         """
         head = first.queued[0]
         batch = Turn([first], lane.name, device, [head])
-        size = len(head.sample.points)
+        size = head.points
         room = 0 if head.alone else device.batch_points - size
         for ticket in lane.tickets:
             if room <= 0:
@@ -191,10 +193,10 @@ class Scheduler:
             if not ticket.queued or ticket is first or ticket.ended:
                 continue
             mate = ticket.queued[0]
-            if mate.served is head.served and not mate.alone and len(mate.sample.points) <= room:
+            if mate.served is head.served and not mate.alone and mate.points <= room:
                 batch.tickets.append(ticket)
                 batch.passes.append(mate)
-                room -= len(mate.sample.points)
+                room -= mate.points
         return batch, room < size
 
     def _share(self, turn: Turn, free: int, now: float) -> int:
@@ -273,7 +275,7 @@ class Scheduler:
             ticket.out += passes
             ticket.queued += passes
             ticket.tiled |= len(ticket.out) > 1
-            ticket.points += sum([len(each.sample.points) for each in passes])
+            ticket.points += sum([each.points for each in passes])
             if ticket.lane == SMALL and (not ticket.out or ticket.points > SMALL_SAMPLE_POINTS):
                 self._lanes.remove(ticket)
                 self._lanes.add(ticket, LARGE)
@@ -283,9 +285,10 @@ class Scheduler:
     def _infer(self, batch: Turn, device: Device) -> Callable[[], None]:
         """Run a batch. If it fails, each pass is run again alone, to find whose fault it is."""
         served: Served = batch.passes[0].served
-        logits = []
+        logits: list[Tensor] = []
         try:
-            logits = served.copies[device].infer([each.sample for each in batch.passes])
+            samples = [sample for each in batch.passes for sample in each.samples]
+            logits = served.copies[device].infer(samples)
             self.on_batch(
                 served.pipeline.name, device.name, len(logits), perf_counter() - batch.began
             )
@@ -294,9 +297,10 @@ class Scheduler:
                 self._end(batch.tickets[0], None, error)
 
         def settle() -> None:
-            for row, (ticket, each) in enumerate(zip(batch.tickets, batch.passes, strict=True)):
+            results = iter(logits)
+            for ticket, each in zip(batch.tickets, batch.passes, strict=True):
                 if logits:
-                    each.logits = logits[row]
+                    each.logits = [next(results) for _ in each.samples]
                 elif not ticket.ended:
                     each.alone = True
                     ticket.queued.appendleft(each)

@@ -20,8 +20,8 @@ from .trace import Trace
 
 T = TypeVar("T")
 
-# The most samples made in one step, so that idle devices do not wait for a whole window of them.
-_SAMPLES_A_STEP = 4
+# The most passes made in one step, so that idle devices do not wait for a whole window of them.
+_PASSES_A_STEP = 4
 
 
 def label(
@@ -43,32 +43,34 @@ def label(
         yield ()
     with trace.stage("prepare"):
         prepared = model.prepare(shape, options)
-        tally, samples = model.tally(prepared), iter(prepared)
+        tally, groups = model.tally(prepared), prepared.groups()
         total = prepared.count if progress else 0
-    out: deque[Sample] = deque()
+    out: deque[Pass] = deque()
     done = 0
     while True:
         if progress:
             progress(done, total)
         window = 1 + sum([1 if device.on_cpu else 2 * device.slots for device in served.copies])
         with trace.stage("prepare"):
-            fresh = list(islice(samples, max(0, min(window - len(out), _SAMPLES_A_STEP))))
+            wanted = max(0, min(window - len(out), _PASSES_A_STEP))
+            fresh = [Pass(served, group) for group in islice(groups, wanted)]
         if place and fresh and any(device.on_cpu for device in served.copies):
-            place.expect_pass(pass_memory(model.manifest, max([len(s.points) for s in fresh])))
+            place.expect_pass(pass_memory(model.manifest, max([each.points for each in fresh])))
         out += fresh
         if not out:
             break
-        logits = yield [Pass(served, sample) for sample in fresh]
-        with trace.stage("carry"):
-            tally.add(out.popleft(), logits)  # In the order made, so that the sums repeat.
-        done += 1
+        results = yield fresh
+        with trace.stage("carry"):  # In the order made, so that the sums repeat.
+            for sample, logits in zip(out.popleft().samples, results, strict=True):
+                tally.add(sample, logits)
+        done += len(results)
     with trace.stage("carry"):
         return model.finish(shape, options, prepared, tally)
 
 
 def infer(served: Served, sample: Sample) -> Steps[Tensor]:
     """The logits of a sample that was prepared elsewhere."""
-    return (yield [Pass(served, sample)])
+    return (yield [Pass(served, [sample])])[0]
 
 
 def call(work: Callable[[], T]) -> Steps[T]:

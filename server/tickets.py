@@ -19,13 +19,17 @@ T = TypeVar("T")
 
 @dataclass(slots=True, eq=False)
 class Pass:
-    """A sample on its way through a network."""
+    """Samples on their way through a network together; usually one."""
 
     served: Served
-    sample: Sample
-    logits: Tensor | None = None
+    samples: Sequence[Sample]
+    logits: Sequence[Tensor] | None = None
     alone: bool = False  # after its batch has failed
     made: float = field(default_factory=perf_counter)
+    points: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.points = sum([len(sample.points) for sample in self.samples])
 
 
 # Work, as a generator whose steps each run on any worker. It yields new passes, and is resumed

@@ -35,7 +35,7 @@ class Turn:
 
     @property
     def points(self) -> int:
-        return sum([len(each.sample.points) for each in self.passes])
+        return sum([each.points for each in self.passes])
 
 
 class Worker:

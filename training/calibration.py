@@ -56,9 +56,7 @@ def _fit_temperature(model: Pipeline, validation: Dataset, up: str | None) -> fl
     def add(file: Labelled) -> None:
         options = Options.parse({"on": file.on or "points", "up": up})
         prepared = model.prepare(file.shape, options)
-        tally = model.tally(prepared)
-        for sample in prepared:
-            tally.add(sample, model.infer([sample])[0])
+        tally = model.full_tally(prepared)
         for trial, own in zip(trials, sums, strict=True):
             result = trial.finish(file.shape, options, prepared, tally)
             truth, said, confidence = answers(file, result, ids)

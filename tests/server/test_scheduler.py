@@ -82,10 +82,10 @@ class Tiles:
     def __init__(self, marks):
         self.marks, self.count, self.made = marks, len(marks), 0
 
-    def __iter__(self):
+    def groups(self):
         for mark in self.marks:
             self.made += 1
-            yield sample(mark, TILE)
+            yield [sample(mark, TILE)]
 
 
 class Bench:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .library import _on_tensors
+from .library import on_tensors
 
 _library = torch.library.Library("pointserve", "FRAGMENT")
 _KERNEL_TYPES = frozenset((torch.float32, torch.int32, torch.int64))
@@ -23,7 +23,7 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
 def define(schema: str, cpu: Callable[..., Any], plain: Callable[..., Any]) -> None:
     name = _library.define(schema)
     names = [argument.name for argument in torch._C.parse_schema(schema).arguments]
-    kernel = _on_tensors(cpu)
+    kernel = on_tensors(cpu)
 
     def on_cpu(*arguments: Any) -> Tensor:
         arrays = []  # A small network makes so many calls that converting in general would show.

@@ -19,7 +19,7 @@ def _is_half(argument: Any) -> bool:
     return isinstance(argument, Tensor) and argument.dtype == torch.float16
 
 
-def _on_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def on_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Adapt a function of contiguous NumPy arrays; no data is copied that need not be."""
 
     def run(*arguments: Any) -> Any:
@@ -48,7 +48,7 @@ def on_gpu(kernel: Callable[..., Any]) -> Callable[..., Any]:
 def _define(schema: str, cpu: Callable[..., Any], shapes: Callable[..., Any]) -> None:
     """`shapes` makes the op's results without their values, for tracing and export."""
     name = _library.define(schema)
-    _library.impl(name, _on_tensors(cpu), "CPU")
+    _library.impl(name, on_tensors(cpu), "CPU")
     if name in KERNELS:
         _library.impl(name, on_gpu(KERNELS[name]), "CUDA")
     torch.library.register_fake(f"pointserve::{name}", shapes, lib=_library)

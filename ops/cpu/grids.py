@@ -12,7 +12,7 @@ _DIGIT = 11  # bits
 
 
 @kernel(_nrt=False)
-def _cell_keys(points: Any, side: Any, keys: Any) -> int:
+def _cell_keys(points: Any, side: Any, keys: Any) -> Any:
     """Number each point's cell by z, y and x. Returns a bound on the keys, or 0 if none fits."""
     bound = 1
     keys[:] = 0

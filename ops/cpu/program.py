@@ -24,7 +24,7 @@ Floats = NDArray[np.float32]
 Rows = NDArray[np.int64]
 
 LINE = 16  # float32 in a cache line
-_TILE = 96  # rows
+TILE = 96  # The most rows that a kernel is given at once.
 _FEW = 24  # With no more rows than this a thread, threads share out each step's columns.
 _GRAIN = 4_000_000  # Multiplications that make a thread worth waking.
 _OPERANDS, _SIZES = 6, 8
@@ -119,13 +119,13 @@ def _work(
         if parts > 1 and count <= _FEW * parts:
             end, panels = start + 1, table[start, _PANELS]
         sharers = (parts + panels - 1) // panels
-        tiles = (count // (_TILE * sharers) + 1) * sharers
+        tiles = (count // (TILE * sharers) + 1) * sharers
         tile = max((count + 6 * tiles - 1) // (6 * tiles), 1) * 6
         tasks = (count + tile - 1) // tile * panels
         task = count_up(counters, 2 * start)
         while task < tasks:
             first = task // panels * tile
-            shift = part * _TILE - first if count > parts * _TILE else 0
+            shift = part * TILE - first if count > parts * TILE else 0
             frame[PANEL] = task % panels if panels > 1 else -1
             for step in range(start, end):
                 frame[WEIGHTS] = table[step, _WEIGHTS]
@@ -292,7 +292,7 @@ class Program:
     def __call__(self, counts: Sequence[int], given: Sequence[int]) -> Floats:
         """Run on levels with these numbers of rows, given the addresses of the draft's `names`."""
         parts = _threads_for(sum(map(mul, counts, self._costs)))
-        held = counts, [min(count, parts * _TILE) for count in counts]
+        held = counts, [min(count, parts * TILE) for count in counts]
         starts = [0]
         for tiled, members in self._buffers:
             starts.append(starts[-1] + max([held[tiled][level] * wide for level, wide in members]))

@@ -12,8 +12,8 @@ from numba import types
 
 from ..jit import kernel
 from .program import Floats, padded, whole
-from .simd import _lowered, intrinsic, maximum
-from .wide import NARROW, Wide, _load, exp2, fill, load, multiply_add, store, zeros
+from .simd import intrinsic, lowered, maximum
+from .wide import NARROW, Wide, emit_load, exp2, fill, load, multiply_add, store, zeros
 
 _QUAD = ir.VectorType(ir.FloatType(), 4)
 _LANES = range(NARROW)
@@ -28,7 +28,7 @@ def shuffle(lanes: Iterable[int]) -> Any:
     """An intrinsic that picks these lanes of two vectors laid end to end."""
     lanes = list(lanes)
     return intrinsic(
-        lambda _, a, b: _lowered(a(a, a), lambda builder, a, b: _shuffled(builder, a, b, lanes))
+        lambda _, a, b: lowered(a(a, a), lambda builder, a, b: _shuffled(builder, a, b, lanes))
     )
 
 
@@ -45,10 +45,10 @@ def quad(_: Any, data: Any, at: Any) -> Any:
     """`data[at : at + 4]`, four times over."""
 
     def emit(builder: Any, data: Any, at: Any) -> Any:
-        four = _load(builder, _QUAD, data, at)
+        four = emit_load(builder, _QUAD, data, at)
         return _shuffled(builder, four, four, (lane % 4 for lane in _LANES))
 
-    return _lowered(Wide(NARROW)(data, types.int64), emit)
+    return lowered(Wide(NARROW)(data, types.int64), emit)
 
 
 @intrinsic
@@ -56,11 +56,11 @@ def four_quads(_: Any, data: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The quads at four places, side by side."""
 
     def emit(builder: Any, data: Any, *places: Any) -> Any:
-        a, b, c, d = (_load(builder, _QUAD, data, at) for at in places)
+        a, b, c, d = (emit_load(builder, _QUAD, data, at) for at in places)
         halves = _shuffled(builder, a, b, range(8)), _shuffled(builder, c, d, range(8))
         return _shuffled(builder, *halves, _LANES)
 
-    return _lowered(Wide(NARROW)(data, *[types.int64] * 4), emit)
+    return lowered(Wide(NARROW)(data, *[types.int64] * 4), emit)
 
 
 @intrinsic
@@ -73,7 +73,7 @@ def store_quads(_: Any, data: Any, at: Any, pitch: Any, value: Any) -> Any:
             builder.store(_shuffled(builder, value, value, range(lane, lane + 4)), target, align=4)
             at = builder.add(at, pitch)
 
-    return _lowered(types.none(data, types.int64, types.int64, value), emit)
+    return lowered(types.none(data, types.int64, types.int64, value), emit)
 
 
 def pack_quads(matrix: Floats, depth: int) -> Floats:

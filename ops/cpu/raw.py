@@ -7,14 +7,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .simd import _lowered, intrinsic
+from .simd import intrinsic, lowered
 
 
 def _pointer_to(element: Any, machine_type: Any) -> Any:
     def emit(builder: Any, address: Any) -> Any:
         return builder.inttoptr(address, machine_type.as_pointer())
 
-    return intrinsic(lambda _, address: _lowered(types.CPointer(element)(types.int64), emit))
+    return intrinsic(lambda _, address: lowered(types.CPointer(element)(types.int64), emit))
 
 
 floats = _pointer_to(types.float32, ir.FloatType())
@@ -31,7 +31,7 @@ def prefetch(_: Any, address: Any) -> Any:
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [builder.inttoptr(address, byte), flag(0), flag(2), flag(1)])
 
-    return _lowered(types.none(types.int64), emit)
+    return lowered(types.none(types.int64), emit)
 
 
 @intrinsic
@@ -43,7 +43,7 @@ def call(_: Any, function: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(ir.IntType(8).as_pointer(), [value.type for value in values])
         builder.call(builder.inttoptr(function, kind.as_pointer()), values)
 
-    return _lowered(types.none(types.int64, types.UniTuple(types.int64, len(arguments))), emit)
+    return lowered(types.none(types.int64, types.UniTuple(types.int64, len(arguments))), emit)
 
 
 @intrinsic
@@ -53,7 +53,7 @@ def count_up(_: Any, counters: Any, at: Any) -> Any:
     def emit(builder: Any, data: Any, at: Any) -> Any:
         return builder.atomic_rmw("add", builder.gep(data, [at]), at.type(1), "acq_rel")
 
-    return _lowered(types.int64(counters, types.int64), emit)
+    return lowered(types.int64(counters, types.int64), emit)
 
 
 @intrinsic
@@ -63,7 +63,7 @@ def counted(_: Any, counters: Any, at: Any) -> Any:
     def emit(builder: Any, data: Any, at: Any) -> Any:
         return builder.load_atomic(builder.gep(data, [at]), "acquire", align=8)
 
-    return _lowered(types.int64(counters, types.int64), emit)
+    return lowered(types.int64(counters, types.int64), emit)
 
 
 @intrinsic
@@ -75,4 +75,4 @@ def give_way(_: Any) -> Any:
             kind = ir.FunctionType(ir.IntType(32), [])
             builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
 
-    return _lowered(types.none(), emit)
+    return lowered(types.none(), emit)

@@ -36,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-def _lowered(signature: Any, emit: Callable[..., Any]) -> Any:
+def lowered(signature: Any, emit: Callable[..., Any]) -> Any:
     """An intrinsic's reply, from a function of the IR builder and the arguments' values."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -60,7 +60,7 @@ def _constant(element: Any, values: Any) -> Any:
     return ir.Constant(_lanes_of(element), list(values))
 
 
-def _call(builder: Any, name: str, *values: Any) -> Any:
+def emit_call(builder: Any, name: str, *values: Any) -> Any:
     kind = ir.FunctionType(values[0].type, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
@@ -86,7 +86,7 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     """`array.flat[at : at + LANES]`."""
-    return _lowered(
+    return lowered(
         Vector(array.dtype)(array, types.int64),
         lambda builder, data, at: builder.load(_address(builder, data, at), align=4),
     )
@@ -95,7 +95,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     """`array.flat[at : at + LANES] = value`."""
-    return _lowered(
+    return lowered(
         types.none(array, types.int64, Vector(array.dtype)),
         lambda builder, data, at, value: builder.store(value, _address(builder, data, at), align=4),
     )
@@ -104,7 +104,7 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
 @intrinsic
 def load_splat(_: Any, array: Any, at: Any) -> Any:
     """`array.flat[at]` in every lane."""
-    return _lowered(
+    return lowered(
         Vector(array.dtype)(array, types.int64),
         lambda builder, data, at: _splat(builder, builder.load(builder.gep(data, [at]))),
     )
@@ -113,36 +113,36 @@ def load_splat(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """A number, as float32, in every lane."""
-    return _lowered(Vector(types.float32)(types.float32), _splat)
+    return lowered(Vector(types.float32)(types.float32), _splat)
 
 
 @intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane; `b` where either is NaN."""
-    return _lowered(a(a, a), _smaller)
+    return lowered(a(a, a), _smaller)
 
 
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     """The larger in each lane; `b` where either is NaN."""
-    return _lowered(a(a, a), _larger)
+    return lowered(a(a, a), _larger)
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, fused where the CPU can. The operators below never fuse."""
-    return _lowered(a(a, a, a), lambda builder, *abc: _call(builder, "llvm.fmuladd.v8f32", *abc))
+    return lowered(a(a, a, a), lambda builder, *abc: emit_call(builder, "llvm.fmuladd.v8f32", *abc))
 
 
 @intrinsic
 def sqrt(_: Any, a: Any) -> Any:
-    return _lowered(a(a), lambda builder, a: _call(builder, "llvm.sqrt.v8f32", a))
+    return lowered(a(a), lambda builder, a: emit_call(builder, "llvm.sqrt.v8f32", a))
 
 
 @intrinsic
 def where_at_most(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `a <= b`, else `otherwise`."""
-    return _lowered(
+    return lowered(
         then(a, a, then, then),
         lambda builder, a, b, *both: builder.select(builder.fcmp_ordered("<=", a, b), *both),
     )
@@ -153,7 +153,7 @@ def _comparison(symbol: str) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered(symbol, a, b), ir.IntType(a.type.count))
         return builder.zext(bits, ir.IntType(64))
 
-    return intrinsic(lambda _, a, b: _lowered(types.int64(a, a), emit))
+    return intrinsic(lambda _, a, b: lowered(types.int64(a, a), emit))
 
 
 # Each gives one bit for every lane where the comparison holds.
@@ -164,14 +164,14 @@ lanes_at_most = _comparison("<=")
 @intrinsic
 def first_lane(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit."""
-    return _lowered(
+    return lowered(
         types.int64(types.int64), lambda builder, bits: builder.cttz(bits, cgutils.true_bit)
     )
 
 
 @intrinsic
 def count_lanes(_: Any, bits: Any) -> Any:
-    return _lowered(types.int64(types.int64), lambda builder, bits: builder.ctpop(bits))
+    return lowered(types.int64(types.int64), lambda builder, bits: builder.ctpop(bits))
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -181,7 +181,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
             value = combine(builder, value, builder.shuffle_vector(value, value, partners))
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return intrinsic(lambda _, value: _lowered(value.element(value), emit))
+    return intrinsic(lambda _, value: lowered(value.element(value), emit))
 
 
 smallest = _reduction(_smaller)
@@ -206,7 +206,7 @@ def make_keys(_: Any, values: Any, tags: Any) -> Any:
         )
         return builder.bitcast(both, _lanes_of(ir.DoubleType()))
 
-    return _lowered(Vector(types.float64)(Vector(types.float32), Vector(types.int32)), emit)
+    return lowered(Vector(types.float64)(Vector(types.float32), Vector(types.int32)), emit)
 
 
 @intrinsic
@@ -218,13 +218,13 @@ def key_values(_: Any, keys: Any) -> Any:
         bits = builder.sub(high, _constant(int32, [KEY_BIAS] * LANES))
         return builder.bitcast(bits, _lanes_of(ir.FloatType()))
 
-    return _lowered(Vector(types.float32)(Vector(types.float64)), emit)
+    return lowered(Vector(types.float32)(Vector(types.float64)), emit)
 
 
 @intrinsic
 def key_tag(_: Any, key: Any) -> Any:
     """The tag of one key, as a signed number."""
-    return _lowered(
+    return lowered(
         types.int32(types.float64),
         lambda builder, key: builder.trunc(builder.bitcast(key, ir.IntType(64)), ir.IntType(32)),
     )
@@ -233,12 +233,12 @@ def key_tag(_: Any, key: Any) -> Any:
 @intrinsic
 def invert(_: Any, tags: Any) -> Any:
     """`~tags`, which reverses their order."""
-    return _lowered(tags(tags), lambda builder, tags: builder.not_(tags))
+    return lowered(tags(tags), lambda builder, tags: builder.not_(tags))
 
 
 def _define_operator(symbol: Any, instruction: str) -> None:
     apply = intrinsic(
-        lambda _, a, b: _lowered(a(a, a), lambda builder, a, b: getattr(builder, instruction)(a, b))
+        lambda _, a, b: lowered(a(a, a), lambda builder, a, b: getattr(builder, instruction)(a, b))
     )
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)
 

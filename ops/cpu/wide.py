@@ -16,7 +16,7 @@ from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
 
 from ..jit import kernel
-from .simd import Vector, _call, _lowered, intrinsic, maximum
+from .simd import Vector, emit_call, intrinsic, lowered, maximum
 
 
 def _has_avx512() -> bool:
@@ -49,7 +49,7 @@ class _WideModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-def _load(builder: Any, kind: Any, data: Any, at: Any) -> Any:
+def emit_load(builder: Any, kind: Any, data: Any, at: Any) -> Any:
     return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=4)
 
 
@@ -61,13 +61,13 @@ def _fill(builder: Any, kind: Any, value: Any) -> Any:
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    return _call(builder, f"llvm.fmuladd.v{a.type.count}f32", a, b, c)
+    return emit_call(builder, f"llvm.fmuladd.v{a.type.count}f32", a, b, c)
 
 
 def _zeros(_: Any, lanes: Any) -> Any:
     """A vector of a constant length."""
     kind = ir.VectorType(ir.FloatType(), lanes.literal_value)
-    return _lowered(Wide(lanes.literal_value)(lanes), lambda *_: ir.Constant(kind, None))
+    return lowered(Wide(lanes.literal_value)(lanes), lambda *_: ir.Constant(kind, None))
 
 
 zeros: Any = _intrinsic(prefer_literal=True)(_zeros)
@@ -75,9 +75,9 @@ zeros: Any = _intrinsic(prefer_literal=True)(_zeros)
 
 @intrinsic
 def load(_: Any, like: Any, array: Any, at: Any) -> Any:
-    return _lowered(
+    return lowered(
         like(like, array, types.int64),
-        lambda builder, like, data, at: _load(builder, like.type, data, at),
+        lambda builder, like, data, at: emit_load(builder, like.type, data, at),
     )
 
 
@@ -87,20 +87,20 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [at]), value.type.as_pointer())
         builder.store(value, address, align=4)
 
-    return _lowered(types.none(array, types.int64, value), emit)
+    return lowered(types.none(array, types.int64, value), emit)
 
 
 @intrinsic
 def fill(_: Any, like: Any, value: Any) -> Any:
     """A number, as float32, in every lane."""
-    return _lowered(
+    return lowered(
         like(like, types.float32), lambda builder, like, value: _fill(builder, like.type, value)
     )
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return _lowered(a(a, a, a), _multiply_add)
+    return lowered(a(a, a, a), _multiply_add)
 
 
 @intrinsic
@@ -128,7 +128,9 @@ def products(
         rows = [builder.gep(inputs, [start]) for start in cgutils.unpack_tuple(builder, starts)]
         kind = sums.type.element
         with cgutils.for_range(builder, depth) as loop:
-            weight = _load(builder, kind, weights, builder.add(at, builder.mul(loop.index, stride)))
+            weight = emit_load(
+                builder, kind, weights, builder.add(at, builder.mul(loop.index, stride))
+            )
             column = builder.mul(loop.index, step)
             for total, row in zip(totals, rows, strict=True):
                 value = _fill(builder, kind, builder.load(builder.gep(row, [column])))
@@ -137,7 +139,7 @@ def products(
 
     index = types.int64
     places = types.UniTuple(index, len(sums))
-    return _lowered(sums(sums, inputs, places, index, weights, index, index, index), emit)
+    return lowered(sums(sums, inputs, places, index, weights, index, index, index), emit)
 
 
 @intrinsic
@@ -149,7 +151,7 @@ def _scale_by_rounded(_: Any, value: Any, rounded: Any) -> Any:
         exponent = builder.shl(builder.bitcast(rounded, whole), whole([23] * whole.count))
         return builder.bitcast(builder.add(builder.bitcast(value, whole), exponent), value.type)
 
-    return _lowered(value(value, value), emit)
+    return lowered(value(value, value), emit)
 
 
 @kernel(_nrt=False, forceinline=True)

@@ -1,7 +1,7 @@
 """Point Transformer v3 (Wu et al., 2024) and its Sonata form, as a classifier or a segmenter."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from ...ops.sparse import MAX_CELL, MAX_CLOUDS
 from .base import Network, Settings, Task
 from .clusters import cluster_maxima
 from .curves import ORDERS, Order
-from .layers import Classifier
+from .layers import Classifier, fuse
 from .ptv3_layers import (
     ConvolutionStem,
     Dense,
@@ -21,6 +21,8 @@ from .ptv3_layers import (
     Projection,
 )
 from .serialization import Grid, Serialization
+
+_HIDDEN_VALUES = 1 << 20  # that an MLP holds at once
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,7 @@ class Block(nn.Module):
         self.contract = Dense(hidden, width)
         self.mlp_norm = nn.Identity() if before else nn.LayerNorm(width)
         self.passes_branch_on = settings.revision == "1.5.1"
+        self.rows_at_once = 0  # all
 
     def forward(self, features: Tensor, context: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
         """The new features, and what the next block convolves."""
@@ -147,8 +150,20 @@ class Block(nn.Module):
         if self.passes_branch_on:
             branch = self.contract(self.expand(features))
             return features + branch, branch
-        features = self.mlp_norm(self.contract(self.expand(features), features))
+        features = self.mlp_norm(self._add_mlp(features))
         return features, features
+
+    def _add_mlp(self, features: Tensor) -> Tensor:
+        step = self.rows_at_once
+        if step == 0 or features.device.type != "cpu" or features.shape[0] <= 2 * step:
+            return self.contract(self.expand(features), features)
+        return torch.cat([self.contract(self.expand(rows), rows) for rows in features.split(step)])
+
+    def fused(self) -> nn.Module:
+        """On a CPU, the MLP takes some rows at a time, since its hidden layer is the widest."""
+        fused: Any = fuse(self)
+        fused.rows_at_once = max(_HIDDEN_VALUES // self.expand.linear.out_features, 512)
+        return fused
 
 
 class Blocks(nn.ModuleList):

@@ -4,10 +4,10 @@ Sums are kept in the result itself, whose rows must hold whole `NARROW` vectors.
 of multiply-adds, so how the work is cut never changes a bit.
 """
 
+import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..jit import kernel
 from .grouping import Floats
@@ -32,8 +32,11 @@ def widened(array: Floats, spare: int) -> Floats:
 
 
 def aligned(*shape: int) -> Floats:
-    """An empty array that starts on a cache line."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+    """An empty array that starts on a cache line. NumPy, unlike PyTorch, asks for huge pages."""
+    count = math.prod(shape)
+    spare = np.empty(count + 16, np.float32)
+    skip = -spare.ctypes.data % 64 // 4
+    return spare[skip : skip + count].reshape(shape)
 
 
 @kernel(_nrt=False, forceinline=True)

@@ -13,6 +13,8 @@ from pointserve.models.networks import (
     PointTransformerV3Settings,
 )
 from pointserve.models.networks.layers import fuse
+from pointserve.models.probes import probe
+from tests.models.small import manifest_of, network_of
 from tests.ops.clouds import offsets_of
 
 V1 = PointTransformerSettings(channels=(16, 16), depths=(1, 1), neighbours=(4, 8), padding="first")
@@ -122,6 +124,13 @@ def test_a_gpu_agrees_with_the_cpu(settings, task):
         expected = network(points, features, offsets, cells)
         logits = fuse(network).cuda()(points.cuda(), features.cuda(), offsets, cells.cuda())
     torch.testing.assert_close(logits.cpu(), expected, rtol=0, atol=2e-4)
+
+
+def test_an_mlp_in_pieces_gives_the_same_bits():
+    inputs, fused = probe(manifest_of("ptv3"), 600), fuse(network_of("ptv3"))
+    whole = fused(*inputs)
+    fused.encoder.blocks[0].rows_at_once = 50
+    assert len(whole) > 100 and torch.equal(fused(*inputs), whole)
 
 
 def test_rows_that_share_a_cell_take_the_first_ones_logits():

@@ -119,7 +119,12 @@ class Pipeline(ABC):
                 with suppress(ImportError):  # Only a file without normals needs it.
                     import_open3d()
         for size in sizes:
-            self.predict(example_shape(spec, size), on="faces", units="m").encode("view")
+            shape, options = example_shape(spec, size), Options.parse({"units": "m"})
+            prepared = self.prepare(shape, options)
+            tally = self.full_tally(prepared)
+            for on in ("points", "faces"):
+                asked = options.model_copy(update={"on": on})
+                self.finish(shape, asked, prepared, tally).encode("view")
 
 
 def _as_shape(source: Source, options: Options) -> Shape:

@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import os
 import statistics
 from pathlib import Path
 
@@ -57,9 +58,16 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=120, help="of overload")
     parser.add_argument("--trial", type=float, default=5, help="seconds at each number of clients")
     parser.add_argument("--factor", type=float, default=10, help="times the capacity")
+    parser.add_argument(
+        "--share-cores", action="store_true", help="give the server every core, the clients' too"
+    )
     args, server_options = parser.parse_known_args()
 
-    with Server(args.model, *server_options) as server:
+    cores = sorted(os.sched_getaffinity(0))
+    apart = len(cores) > 1 and not args.share_cores
+    os.sched_setaffinity(0, cores[apart:])  # The server inherits this.
+    with Server(args.model, "--threads", len(cores[apart:]), *server_options) as server:
+        os.sched_setaffinity(0, cores[:1] if apart else cores)
         flood = Flood(server.port, server.pid, mixed_files(server, Path(args.model).name))
         trials = [flood.run(args.trial, clients=count) for count in CLIENTS]
         for count, trial in zip(CLIENTS, trials, strict=True):

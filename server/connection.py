@@ -23,7 +23,10 @@ class Connection(HttpToolsProtocol):
     _discarding = False  # the body of a request that has been refused
     _last = False  # whether the connection ends with it
     _refused_at = -math.inf
+    _due: float | None = None  # when the connection is dropped, unless something happens first
+    _rests = False  # whether that is only the end of its keep-alive
     _timer: asyncio.TimerHandle | None = None
+    _timer_due = math.inf
     _header_bytes: int | None = None  # None unless headers are on their way
 
     def connection_made(self, transport: Any) -> None:
@@ -31,11 +34,12 @@ class Connection(HttpToolsProtocol):
         self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
+        if self._timer:
+            self._timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._end_keep_alive()
         while data:
             try:
                 self.parser.feed_data(data)
@@ -53,7 +57,7 @@ class Connection(HttpToolsProtocol):
 
     def _time_if_between_requests(self) -> None:
         """Any byte stops uvicorn's own timer for idle connections, even a blank line."""
-        if self._timer is None and self.timeout_keep_alive_task is None and self._is_idle():
+        if self._due is None and self.timeout_keep_alive_task is None and self._is_idle():
             self._start_timer()
 
     def _is_idle(self) -> bool:
@@ -71,8 +75,13 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._unset_keepalive_if_required()
+        self._end_keep_alive()
         self._header_bytes = 0
+
+    def _end_keep_alive(self) -> None:
+        if self._rests:
+            self._stop_timer()
+        self._unset_keepalive_if_required()
 
     def on_headers_complete(self) -> None:
         if self.parser.get_method() == b"CONNECT":  # an upgrade whatever its headers say
@@ -106,8 +115,8 @@ class Connection(HttpToolsProtocol):
             return
         self._discarding = False
         if not self.flow.write_paused:
-            self._stop_timer()
-        self.on_response_complete()
+            self._start_timer(self.timeout_keep_alive)
+            self._rests = True
         now, before = self.loop.time(), self._refused_at
         self._refused_at = now
         if now - before < 2 * _REST_SECONDS:
@@ -133,14 +142,26 @@ class Connection(HttpToolsProtocol):
         self._stop_timer()
         self._time_if_between_requests()
 
-    def _start_timer(self) -> None:
-        self._stop_timer()
-        self._timer = self.loop.call_later(self.patience, self.transport.abort)
+    def _start_timer(self, seconds: float | None = None) -> None:
+        """A timer that is early sets itself again, which is cheaper than one for each refusal."""
+        self._due, self._rests = self.loop.time() + (seconds or self.patience), False
+        if self._due < self._timer_due:
+            self._set_timer(self._due)
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_due = self.loop.call_at(due, self._on_timer), due
+
+    def _on_timer(self) -> None:
+        rung, self._timer, self._timer_due = self._timer_due, None, math.inf
+        if self._due is not None and self._due > rung:
+            self._set_timer(self._due)
+        elif self._due is not None:
+            self.transport.abort()
 
     def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        self._due, self._rests = None, False
 
 
 def connection_class(patience: float, shedder: Shedder) -> type[Connection]:

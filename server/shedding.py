@@ -3,6 +3,7 @@
 The whole way through the app would cost many times as much, and a new connection besides.
 """
 
+import asyncio
 import logging
 import math
 from http import HTTPStatus
@@ -56,16 +57,20 @@ class Shedder:
         self._busy = _Canned(overloaded(f"{self._admission.max_requests} requests"))
         self._too_large = _Canned(too_large(self._max_bytes))
         self._unlogged, self._logged_at = 0, -math.inf
+        self._let_in = 0
 
     def refusal(
         self, url: bytes, headers: list[tuple[bytes, bytes]], reusable: bool
     ) -> tuple[bytes, bool] | None:
         """The whole reply to a POST, and whether it is its connection's last; or None."""
-        if self._admission.requests < self._admission.max_requests:
+        if not (route := self._routes.get(url.partition(b"?")[0])):
             return None
-        route, named = self._routes.get(url.partition(b"?")[0]), dict(headers)
+        if self._admission.requests + self._let_in < self._admission.max_requests:
+            self._count_let_in()
+            return None
+        named = dict(headers)
         digits = named.get(b"content-length", b"")
-        if not route or not 0 < len(digits) < 20 or b"origin" in named:  # CORS is the app's.
+        if not 0 < len(digits) < 20 or b"origin" in named:  # CORS is the app's.
             return None
         if self._keys and not self._keys.caller(named.get(b"authorization", b"").decode("latin-1")):
             return None  # A stranger learns nothing of the load or the limits, and must not retry.
@@ -76,6 +81,12 @@ class Shedder:
         last = not reusable or size > SMALL_UPLOAD or b"expect" in named
         request_id = usable_id(named.get(b"x-request-id", b"").decode("latin-1"))
         return canned.fill(request_id.encode(), last), last
+
+    def _count_let_in(self) -> None:
+        """The app admits them on the loop's next turn. Till then one free place would take all."""
+        if not self._let_in:
+            asyncio.get_running_loop().call_soon(setattr, self, "_let_in", 0)
+        self._let_in += 1
 
     def _count(self, route: str, status: int) -> None:
         self._metrics.count("", route, status)

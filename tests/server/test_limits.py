@@ -2,6 +2,7 @@
 
 import gzip
 import select
+import signal
 import socket
 import time
 import urllib.error
@@ -152,6 +153,40 @@ def test_a_full_server_refuses_at_once_and_still_answers_probes(small, switches)
             assert small.client.get("/healthz").is_success
             assert small.client.get("/readyz").is_success
         assert [read_reply(connection).status_code for connection in accepted] == [200] * 4
+
+
+def test_a_burst_fills_the_free_places_and_the_rest_keep_their_connections(small):
+    request = b"POST /v1/segment HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(CUBE), CUBE)
+    with ExitStack() as stack:
+        connections = [stack.enter_context(small.connect()) for _ in range(3 * MAX_REQUESTS)]
+        for connection in connections:
+            connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            assert read_reply(connection).is_success
+        small.process.send_signal(signal.SIGSTOP)  # so that it finds them all at once
+        for connection in connections:
+            connection.sendall(request)
+        small.process.send_signal(signal.SIGCONT)
+        replies = [read_reply(connection) for connection in connections]
+    assert {reply.status_code for reply in replies} == {200, 429}
+    assert sum(reply.is_success for reply in replies) >= MAX_REQUESTS
+    assert not any("connection" in reply.headers for reply in replies)
+
+
+def test_after_a_refusal_only_a_request_that_has_begun_must_hurry(hasty, switches):
+    refused = b"POST /v1/segment HTTP/1.1\r\nContent-Length: 1\r\n\r\nv"
+    with ExitStack() as stack, holding(switches):
+        for _ in range(MAX_REQUESTS):
+            stack.enter_context(send_held(hasty))
+        hasty.wait_for_metric("pointserve_requests_in_flight", MAX_REQUESTS)
+        idle, partial = (stack.enter_context(hasty.connect()) for _ in range(2))
+        for connection in (idle, partial):
+            connection.sendall(refused)
+            assert read_reply(connection).status_code == 429
+        partial.sendall(b"POST /v1/seg")
+        with suppress(ConnectionResetError):
+            assert partial.recv(1) == b""
+        idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        assert read_reply(idle).is_success
 
 
 def test_large_uploads_are_bounded_by_bytes_and_leave_room_for_small_ones(small):

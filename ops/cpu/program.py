@@ -8,6 +8,7 @@ they come, so one that is slow to start holds nobody up. No result depends on th
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
+from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ LINE = 16  # float32 in a cache line
 TILE = 96  # The most rows that a kernel is given at once.
 _FEW = 24  # With no more rows than this a thread, threads share out each step's columns.
 _GRAIN = 4_000_000  # Multiplications that make a thread worth waking.
+_ONE_BLOCK = 4_000_000  # float32; malloc maps very large blocks afresh, to be faulted in again.
 _OPERANDS, _SIZES = 6, 8
 # The columns of a program's table, which has a row for each step.
 _KERNEL, _WEIGHTS, _LEVEL, _GATHERED, _PHASE_END, _PANELS, _FIRST_OPERAND = range(7)
@@ -89,6 +91,15 @@ def _aligned(count: int) -> tuple[Floats, int]:
     start = address(memory)
     skip = -start % (4 * LINE)
     return memory[skip // 4 : skip // 4 + count], start + skip
+
+
+def _allocate(sizes: list[int]) -> tuple[Any, Sequence[int]]:
+    """Memory for buffers of whole cache lines, and their addresses."""
+    if sum(sizes) > _ONE_BLOCK:
+        blocks = [_aligned(size) for size in sizes]
+        return blocks, [start for _, start in blocks]
+    memory, start = _aligned(sum(sizes))
+    return memory, [start + 4 * skip for skip in accumulate(sizes[:-1], initial=0)]
 
 
 @cache
@@ -293,12 +304,13 @@ class Program:
         """Run on levels with these numbers of rows, given the addresses of the draft's `names`."""
         parts = _threads_for(sum(map(mul, counts, self._costs)))
         held = counts, [min(count, parts * TILE) for count in counts]
-        starts = [0]
-        for tiled, members in self._buffers:
-            starts.append(starts[-1] + max([held[tiled][level] * wide for level, wide in members]))
-        _memory, base = _aligned(starts.pop())
+        sizes = [
+            max([held[tiled][level] * width for level, width in members])
+            for tiled, members in self._buffers
+        ]
+        _memory, buffers = _allocate(sizes)
         out = np.empty((counts[self._result.level], self._result.width), np.float32)
-        homes = np.array([*[base + 4 * start for start in starts], *given, address(out)])
+        homes = np.array([*buffers, *given, address(out)])
         places = np.array(counts), homes[self._homes], self._tile_pitches
         _launch(self._table, parts, *places, self._scratch)
         return out

@@ -103,6 +103,8 @@ def test_stale_memory_reaches_no_result(settings, task, monkeypatch):
 
     monkeypatch.setattr(program, "_aligned", poisoned)
     assert whole(*arguments).equal(expected)
+    monkeypatch.setattr(program, "_ONE_BLOCK", 0)  # as for a large cloud
+    assert whole(*arguments).equal(expected)
 
 
 def test_calls_at_once_do_not_disturb_each_other(threads):

@@ -6,13 +6,14 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 OURS = "pointserve"
 _HOPELESS = 5  # A peer this many times slower than another, twice over, is timed no further.
-_SHORT = 0.02  # seconds
+_SHORT, _SHORT_AFTER_A_PAUSE = 0.02, 0.5  # seconds
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
 _LONG_ROUND = 5  # seconds; calls that long vary little, so two rounds are enough
 AT_THE_LIMIT = 0.7  # of the machine's matrix-product rate
@@ -40,6 +41,7 @@ class Race:
         costly: the peers that a quick run leaves out.
         arithmetic: counts our matrix products, for work that is bound by them.
         note: is called after the timing, for a remark beside the figures.
+        awake: for a runner by name, what must be open while it runs. That is not timed.
         in_process: whether the work is done here, where its memory can be seen.
     """
 
@@ -56,6 +58,7 @@ class Race:
     costly: tuple[str, ...] = ()
     arithmetic: Callable[[], Arithmetic] | None = None
     note: Callable[[], str] | None = None
+    awake: dict[str, Callable[[], AbstractContextManager[Any]]] = field(default_factory=dict)
     in_process: bool = True
 
     def quick(self) -> "Race":
@@ -143,15 +146,22 @@ def _timed(runner: Callable[[], Any]) -> float:
 def run(race: Race, budget: float) -> Result:
     """Warm up, check the answers, then time rounds for about `budget` seconds."""
     runners = {OURS: race.ours, **race.peers}
-    race.check({name: race.checked.get(name, runner)() for name, runner in runners.items()})
+    answers = {}
+    for name, runner in runners.items():
+        with race.awake.get(name, nullcontext)():
+            answers[name] = race.checked.get(name, runner)()
+    race.check(answers)
+    del answers
     times: dict[str, list[float]] = {name: [] for name in runners}
     racing = list(runners)
     end = time.perf_counter() + budget
     for done in range(1, _MOST_ROUNDS + 1):
         for name in racing:
-            taken = _timed(runners[name])
-            # A short call mostly measures what the runner before it left in the caches.
-            times[name].append(_timed(runners[name]) if taken < _SHORT else taken)
+            with race.awake.get(name, nullcontext)():
+                taken = _timed(runners[name])
+                # A short call mostly measures what the runner before it left in the caches.
+                short = taken < (_SHORT_AFTER_A_PAUSE if race.awake else _SHORT)
+                times[name].append(_timed(runners[name]) if short else taken)
         long = sum(times[name][-1] for name in racing) > _LONG_ROUND
         if done >= _FEWEST_ROUNDS - long and time.perf_counter() > end:
             break

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -97,22 +97,19 @@ def _ask(connection: socket.socket, request: bytes) -> bytes:
 class _Side:
     """A server, as one client on a kept connection or many clients see it."""
 
-    def __init__(self, port: int, running: Callable[[], Any] = nullcontext) -> None:
-        self._port, self._running = port, running
-        self._connection = socket.create_connection(("127.0.0.1", port))
+    def __init__(self, port: int) -> None:
+        self._port, self._connection = port, socket.create_connection(("127.0.0.1", port))
 
     def close(self) -> None:
         self._connection.close()
 
     def ask(self, request: bytes) -> bytes:
-        with self._running():
-            return _ask(self._connection, request)
+        return _ask(self._connection, request)
 
     def flood(self, requests: Sequence[bytes], waits: list[list[float]]) -> dict[int, int]:
         """Returns how many replies had each status, and adds their times to `waits`."""
         shots = [Shot("file", request, 1, 200) for request in requests]
-        with self._running():
-            outcome = Flood(self._port, None, shots).run(600, clients=_CLIENTS, most=_REQUESTS)
+        outcome = Flood(self._port, None, shots).run(600, clients=_CLIENTS, most=_REQUESTS)
         waits.append(outcome.reply_seconds)
         return outcome.statuses
 
@@ -130,11 +127,10 @@ def _file(size: int) -> tuple[str, str, bytes]:
         return what, path.name, path.read_bytes()
 
 
-def _check_labels(exact: dict[str, Callable[[], bytes]], answers: dict[str, Any]) -> None:
-    """`exact` asks a peer again, for the answer that it gives with our sampling."""
+def _check_labels(answers: dict[str, Any]) -> None:
     ours = orjson.loads(answers[OURS])
     for name, answer in answers.items():
-        theirs = orjson.loads(exact[name]() if name in exact else answer)
+        theirs = orjson.loads(answer)
         close = np.isclose(ours["confidence"], theirs["confidence"], atol=0.01)
         # Near ties among neighbours may swap, and trimesh keeps more of a file's digits.
         if (share := (np.equal(ours["labels"], theirs["labels"]) & close).mean()) < 0.97:
@@ -156,23 +152,25 @@ def _tails(waits: dict[str, list[list[float]]]) -> str:
     return f"99th percentile {ours:.0f} / {theirs:.0f} ms" + ("" if ours < theirs else ", missed")
 
 
-def _start(stack: ExitStack, every_way: bool) -> dict[str, _Side]:
+def _start(stack: ExitStack, every_way: bool) -> tuple[dict[str, _Side], dict[str, Any]]:
+    """Each server's side, and what wakes each peer."""
     threads = torch.get_num_threads()
     ours = stack.enter_context(Server(_MODEL, "--threads", threads, "--keep-alive", 3600))
-    sides = {OURS: _Side(ours.port)}
+    sides, awake = {OURS: _Side(ours.port)}, {}
     for workers in {1, threads} if every_way else {threads}:
         peer = stack.enter_context(_Peer(workers))
-        sides[f"LitServe, {workers} worker{'s' * (workers > 1)}"] = _Side(peer.port, peer.running)
+        name = f"LitServe, {workers} worker{'s' * (workers > 1)}"
+        sides[name], awake[name] = _Side(peer.port), peer.running
     for side in sides.values():
         stack.callback(side.close)
-    return sides
+    return sides, awake
 
 
 def races(sizes: Sequence[int]) -> Iterator[Race]:
     from .lit_server import EXACT
 
     with ExitStack() as stack:
-        sides = _start(stack, every_way=len(sizes) > 1)
+        sides, awake = _start(stack, every_way=len(sizes) > 1)
         model, small = cache(partial(load, _MODEL, device="cpu")), []
         for size in sizes:
             what, name, data = _file(size)
@@ -180,12 +178,11 @@ def races(sizes: Sequence[int]) -> Iterator[Race]:
             peers = {key: partial(side.ask, request) for key, side in sides.items()}
             ours = peers.pop(OURS)
             exact = {key: partial(sides[key].ask, exactly) for key in peers}
-            yield _race("REST", what, ours, peers, partial(_check_labels, exact), target=3)
+            yield _race("REST", what, ours, peers, _check_labels, 3, checked=exact, awake=awake)
             if size <= _SMALL:
                 small.append(request)
                 direct = {"our Python API": lambda data=data: model().predict(data).to_json()}
-                check = partial(_check_labels, {})
-                yield _race("REST's own cost", what, ours, direct, check, target=0.8)
+                yield _race("REST's own cost", what, ours, direct, _check_labels, target=0.8)
 
         if small:
             waits: dict[str, list[list[float]]] = defaultdict(list)
@@ -198,4 +195,5 @@ def races(sizes: Sequence[int]) -> Iterator[Race]:
                 _check_served,
                 target=4,
                 note=partial(_tails, waits),
+                awake=awake,
             )

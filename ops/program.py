@@ -17,8 +17,9 @@ from torch.nn.functional import pad
 from .attention import AttentionWeights
 from .checks import MAX_ROWS, check_offsets, check_tensor
 from .cpu import attention, grids, grouped, grouping, panels, sampling
+from .cpu.blocks import whole
 from .cpu.levels import Levels, Table
-from .cpu.program import Draft, Program, address, whole
+from .cpu.program import Draft, Program, address
 from .cpu.program import Value as Value
 from .grouped import GroupedWeights
 
@@ -65,6 +66,12 @@ class NetworkProgram:
         self._width, self._classes = width, classes
         self.number = next(_numbers)
         _living[self.number] = self
+
+    def __deepcopy__(self, _: Any) -> "NetworkProgram":
+        return self  # It never changes, and a copy would have the original's addresses.
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a model cannot be pickled; load it in each process")
 
     def __call__(self, points: Tensor, features: Tensor, offsets: Tensor) -> Tensor:
         # Checked even under TorchScript, since the kernels go by raw addresses.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
+from .blocks import whole
 from .nearby import fetch_ahead, locate, project
 from .program import (
     OPERANDS,
@@ -18,7 +19,6 @@ from .program import (
     padded,
     run_step,
     step_kernel,
-    whole,
 )
 from .quads import (
     each_x,

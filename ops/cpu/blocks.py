@@ -8,12 +8,15 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..jit import kernel
-from .grouping import Floats
 from .simd import maximum
 from .wide import BROAD, NARROW, fill, gelu, load, products, store, zeros
 
+Floats = NDArray[np.float32]
+
+LINE = 16  # float32 in a cache line
 ROWS = 6  # that one pass over a panel serves
 TILE = 240  # The most rows that take one panel after another.
 PANEL = 64  # columns
@@ -22,8 +25,12 @@ ACTIVATIONS = {"none": NONE, "relu": RELU, "gelu": GELU}
 _NARROWER = min(32, BROAD)
 
 
+def whole(count: int, unit: int = LINE) -> int:
+    return -(-count // unit) * unit
+
+
 def whole_vectors(count: int) -> int:
-    return -(-count // NARROW) * NARROW
+    return whole(count, NARROW)
 
 
 def widened(array: Floats, spare: int) -> Floats:
@@ -34,18 +41,18 @@ def widened(array: Floats, spare: int) -> Floats:
 def aligned(*shape: int) -> Floats:
     """An empty array that starts on a cache line. NumPy, unlike PyTorch, asks for huge pages."""
     count = math.prod(shape)
-    spare = np.empty(count + 16, np.float32)
-    skip = -spare.ctypes.data % 64 // 4
+    spare = np.empty(count + LINE, np.float32)
+    skip = -spare.ctypes.data % (4 * LINE) // 4
     return spare[skip : skip + count].reshape(shape)
 
 
 @kernel(_nrt=False, forceinline=True)
 def copy_row(source: Any, at: int, count: int, target: Any, to: int) -> None:
     """In few instructions, so that the CPU has many rows on their way from memory at once."""
-    like, whole = zeros(NARROW), count // NARROW * NARROW
-    for column in range(0, whole, NARROW):
+    like, even = zeros(NARROW), count // NARROW * NARROW
+    for column in range(0, even, NARROW):
         store(target, to + column, load(like, source, at + column))
-    for column in range(whole, count):
+    for column in range(even, count):
         target[np.uint64(to + column)] = source[np.uint64(at + column)]
 
 

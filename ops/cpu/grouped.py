@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..jit import kernel
+from .blocks import whole
 from .nearby import fetch_ahead, locate, project
 from .program import (
     OPERANDS,
@@ -17,7 +18,6 @@ from .program import (
     padded,
     run_step,
     step_kernel,
-    whole,
 )
 from .quads import eight_rows, four_quads, pack_quads, quad, shares, shuffle, store_quads
 from .raw import floats, integers

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .blocks import whole
 from .nearby import locate, project
 from .program import (
     OPERANDS,
@@ -16,7 +17,6 @@ from .program import (
     padded,
     run_step,
     step_kernel,
-    whole,
 )
 from .raw import floats, integers, prefetch
 from .simd import maximum

@@ -116,5 +116,7 @@ class Levels:
                 found.append(free)
                 free += 8 * counts[level] * k
         cloud = self._points, self._offsets, self._order
-        run_searches(searches, queries, build_index(*cloud), self._offsets, *cloud, self._links[0])
+        if searches:
+            index = build_index(*cloud)
+            run_searches(searches, queries, index, self._offsets, *cloud, self._links[0])
         return found

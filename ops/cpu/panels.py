@@ -4,12 +4,12 @@ import numba
 import numpy as np
 
 from ..jit import kernel
-from .blocks import add_product
-from .program import OPERANDS, PANEL, TILE, WEIGHTS, Floats, Step, padded, whole
+from .blocks import add_product, whole
+from .program import OPERANDS, PANEL_NUMBER, STEP_ROWS, WEIGHTS, Floats, Step, padded
 from .raw import floats, integers
 from .wide import BROAD
 
-_IN_TURN = np.arange(TILE)
+_IN_TURN = np.arange(STEP_ROWS)
 
 
 @kernel()  # `carray` needs reference counting.
@@ -23,8 +23,8 @@ def _linear(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     )
     residual = numba.carray(floats(frame[OPERANDS + 2]), adds * stop * width)
     start, end = 0, width
-    if frame[PANEL] >= 0:
-        start, end = frame[PANEL] * BROAD, min((frame[PANEL] + 1) * BROAD, width)
+    if frame[PANEL_NUMBER] >= 0:
+        start, end = frame[PANEL_NUMBER] * BROAD, min((frame[PANEL_NUMBER] + 1) * BROAD, width)
     for left in range(start, end, BROAD):
         columns, at, to = min(end - left, BROAD), left * (depth + 1), first * width + left
         panel, bias = (weights, at + columns, columns), (weights, at, 0)

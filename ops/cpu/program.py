@@ -18,14 +18,13 @@ from numba import types
 from numpy.typing import NDArray
 
 from ..jit import kernel
+from .blocks import Floats, aligned, whole
 from .raw import call, count_up, counted, give_way
 from .threads import Parallel
 
-Floats = NDArray[np.float32]
 Rows = NDArray[np.int64]
 
-LINE = 16  # float32 in a cache line
-TILE = 96  # The most rows that a kernel is given at once.
+STEP_ROWS = 96  # The most rows that a kernel is given at once.
 _FEW = 24  # With no more rows than this a thread, threads share out each step's columns.
 _GRAIN = 4_000_000  # Multiplications that make a thread worth waking.
 _ONE_BLOCK = 4_000_000  # float32; malloc maps very large blocks afresh, to be faulted in again.
@@ -34,7 +33,7 @@ _OPERANDS, _SIZES = 6, 8
 _KERNEL, _WEIGHTS, _LEVEL, _GATHERED, _PHASE_END, _PANELS, _FIRST_OPERAND = range(7)
 _FIRST_SIZE = _FIRST_OPERAND + _OPERANDS
 # A kernel's frame holds these, then the addresses of its result and of its inputs.
-WEIGHTS, SCRATCH, SOURCES, PANEL, OPERANDS = range(5)
+WEIGHTS, SCRATCH, SOURCES, PANEL_NUMBER, OPERANDS = range(5)
 
 
 class Step(NamedTuple):
@@ -42,7 +41,8 @@ class Step(NamedTuple):
 
     Attributes:
         kernel: `(first, stop, frame, sizes)` makes those rows; the last two are addresses of int64.
-            The frame's SOURCES counts the rows that it may gather, and PANEL is -1 for all columns.
+            The frame's SOURCES counts the rows that it may gather, and PANEL_NUMBER is -1 for all
+            columns.
         width: the result's columns, with padding.
         cost: about how many multiplications a row takes.
         scratch: the float32 that it needs for itself.
@@ -67,10 +67,6 @@ class Value(NamedTuple):
 step_kernel: Callable[[Callable[[int, int, int, int], None]], Any] = kernel(_nrt=False)
 
 
-def whole(count: int, unit: int = LINE) -> int:
-    return -(-count // unit) * unit
-
-
 def padded(matrix: Floats, width: int, height: int | None = None) -> Floats:
     """With zeros added on the right and below."""
     shape = len(matrix) if height is None else height, width
@@ -87,10 +83,8 @@ def address(array: NDArray[Any]) -> int:
 
 def _aligned(count: int) -> tuple[Floats, int]:
     """Memory that starts on a cache line, and its address."""
-    memory = np.empty(count + LINE, np.float32)
-    start = address(memory)
-    skip = -start % (4 * LINE)
-    return memory[skip // 4 : skip // 4 + count], start + skip
+    memory = aligned(count)
+    return memory, address(memory)
 
 
 def _allocate(sizes: list[int]) -> tuple[Any, Sequence[int]]:
@@ -130,14 +124,14 @@ def _work(
         if parts > 1 and count <= _FEW * parts:
             end, panels = start + 1, table[start, _PANELS]
         sharers = (parts + panels - 1) // panels
-        tiles = (count // (TILE * sharers) + 1) * sharers
+        tiles = (count // (STEP_ROWS * sharers) + 1) * sharers
         tile = max((count + 6 * tiles - 1) // (6 * tiles), 1) * 6
         tasks = (count + tile - 1) // tile * panels
         task = count_up(counters, 2 * start)
         while task < tasks:
             first = task // panels * tile
-            shift = part * TILE - first if count > parts * TILE else 0
-            frame[PANEL] = task % panels if panels > 1 else -1
+            shift = part * STEP_ROWS - first if count > parts * STEP_ROWS else 0
+            frame[PANEL_NUMBER] = task % panels if panels > 1 else -1
             for step in range(start, end):
                 frame[WEIGHTS] = table[step, _WEIGHTS]
                 frame[SOURCES] = counts[table[step, _GATHERED]]
@@ -303,7 +297,7 @@ class Program:
     def __call__(self, counts: Sequence[int], given: Sequence[int]) -> Floats:
         """Run on levels with these numbers of rows, given the addresses of the draft's `names`."""
         parts = _threads_for(sum(map(mul, counts, self._costs)))
-        held = counts, [min(count, parts * TILE) for count in counts]
+        held = counts, [min(count, parts * STEP_ROWS) for count in counts]
         sizes = [
             max([held[tiled][level] * width for level, width in members])
             for tiled, members in self._buffers

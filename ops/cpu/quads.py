@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba import types
 
 from ..jit import kernel
-from .program import Floats, padded, whole
+from .blocks import whole
+from .program import Floats, padded
 from .simd import intrinsic, lowered, maximum
 from .wide import NARROW, Wide, emit_load, exp2, fill, load, multiply_add, store, zeros
 

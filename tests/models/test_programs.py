@@ -1,6 +1,8 @@
 """PTv1 and PTv2 as one CPU op give the plain network's logits, however rows and threads fall."""
 
+import copy
 import gc
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -37,8 +39,9 @@ NETWORKS = pytest.mark.parametrize(
         (replace(ODD_V1, decoder_blocks=False, padding="first"), "segmentation"),
         (ODD_V2, "segmentation"),
         (replace(V2, unpooling="interp", decoder_neighbours=(3,)), "segmentation"),
+        (replace(V2, depths=(0, 0), decoder_depths=(0,), unpooling="map"), "segmentation"),
     ],
-    ids=["v1", "v1-odd", "v1-classifier", "v1-bare-decoder", "v2-odd", "v2-interp"],
+    ids=["v1", "v1-odd", "v1-classifier", "v1-bare-decoder", "v2-odd", "v2-interp", "v2-bare"],
 )
 
 
@@ -161,3 +164,14 @@ def test_a_program_lives_as_long_as_its_engine():
     gc.collect()
     with pytest.raises(KeyError):
         run_program(*arguments, number)
+
+
+def test_a_copy_outlives_its_original_and_none_leaves_the_process():
+    given = inputs(V1, "sphere", (300,))
+    engine = start_engine(built(V1, "segmentation"), "torchscript", "cpu", "fp32", lazy=True)
+    expected, copied = engine(*given), copy.deepcopy(engine)
+    with pytest.raises(TypeError, match="each process"):
+        pickle.dumps(engine)
+    del engine
+    gc.collect()
+    assert torch.equal(copied(*given), expected)

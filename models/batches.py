@@ -42,14 +42,13 @@ class _Ready(NamedTuple):
 def predict_each(
     model: Pipeline, files: Sequence[Path], options: Options
 ) -> Generator[Outcome, None, None]:
-    threads = torch.get_num_threads()
-    workers = min(threads, _MOST_WORKERS)
+    workers = min(torch.get_num_threads(), _MOST_WORKERS)
     size = min(_FILES_A_GROUP, len(files) // workers)
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
         return
     groups = (files[start : start + size] for start in range(0, len(files), size))
-    pool = ThreadPoolExecutor(workers, "pointserve-batches", _use_threads, (threads // workers,))
+    pool = _start_pool(workers)
     started = ((group, pool.submit(_together, model, group, options)) for group in groups)
     try:
         waiting = deque(islice(started, workers + 1))
@@ -61,12 +60,23 @@ def predict_each(
                 yield results.pop(place, None) or _alone(model, file, options)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # A worker's count is also the next new thread's default.
 
 
-def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # A thread's first call sets its count to that default.
-    torch.set_num_threads(count)
+def _start_pool(workers: int) -> ThreadPoolExecutor:
+    """Its threads divide the caller's budget."""
+    threads, all_there = torch.get_num_threads(), threading.Barrier(workers, timeout=60)
+
+    def take_share(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call sets its count to the default.
+        torch.set_num_threads(threads // workers)
+        all_there.wait()
+
+    pool = ThreadPoolExecutor(workers, "pointserve-batches")
+    try:
+        list(pool.map(take_share, range(workers)))
+    finally:
+        torch.set_num_threads(threads)  # The last count set is also a new thread's default.
+    return pool
 
 
 def _alone(model: Pipeline, file: Path, options: Options) -> Outcome:

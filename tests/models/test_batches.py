@@ -2,6 +2,8 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -98,3 +100,9 @@ def test_loading_draws_no_random_numbers():
     before = torch.get_rng_state()
     load("ptv1-parts", device="cpu")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_callers_new_threads_keep_the_whole_budget(model, files):
+    with closing(model.predict_each(files)) as results, ThreadPoolExecutor(1) as pool:
+        next(results)
+        assert pool.submit(torch.get_num_threads).result() == 2

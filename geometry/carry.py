@@ -62,7 +62,7 @@ def interpolate_labels(
     labels = np.full(len(places), -1, np.int32)
     confidence = np.zeros(len(places), np.float32)
     # A model that takes all its labels from one group leaves most classes at zero.
-    classes = probabilities.numpy().any(axis=0).nonzero()[0]
+    classes = np.flatnonzero(probabilities.numpy().any(axis=0))
     probabilities = torch.from_numpy(probabilities.numpy().take(classes, axis=1))
     step = max(_CHUNK_VALUES // max(len(classes), _FEWEST_COLUMNS), 1)
     for start in range(0, len(places if isinstance(usable, slice) else usable), step):

@@ -1,4 +1,4 @@
-"""Writes saved runs into the manual: one table for every thread count, and its chart."""
+"""Writes saved runs into the manual: every thread count in one table, and a chart."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from .race import OURS
 Row = dict[str, Any]  # a `Result` as JSON, with its `suite` and `threads`
 
 _PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-_TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- table of ([a-z ]+) -->\n).*?(?=<!-- end of table -->)", re.DOTALL)
 _CHART = Path("pictures", "speed.png")
 _CHARTED = ("ops", "networks", "server")
 _COLORS = "#8fb4d9", "#1f5c99"
@@ -102,7 +102,14 @@ def main() -> None:
     parser.add_argument("--page", type=Path, default=_PAGE, help="the page to rewrite")
     args = parser.parse_args()
     rows = [row for path in args.runs for row in json.loads(path.read_text())]
-    page, found = _TABLE.subn(lambda _: table(rows), args.page.read_text())
+
+    def rewritten(place: re.Match[str]) -> str:
+        """A table names its suites, and is left alone if none of them was run."""
+        suites = place[2].split()
+        own = [row for suite in suites for row in rows if row["suite"] == suite]
+        return place[1] + table(own) if own else place[0]
+
+    page, found = _TABLE.subn(rewritten, args.page.read_text())
     if not found:
         parser.error(f"{args.page} has no place for the table")
     args.page.write_text(page)

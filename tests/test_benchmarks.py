@@ -27,7 +27,9 @@ def test_quick_run(tmp_path):
     assert {row["suite"] for row in rows} == set(SUITES)
 
     page = tmp_path / "page.md"
-    page.write_text("Above\n<!-- table -->\nold\n<!-- end of table -->\nBelow\n")
+    page.write_text(
+        f"Above\n<!-- table of {' '.join(SUITES)} -->\nold\n<!-- end of table -->\nBelow\n"
+    )
     (tmp_path / "pictures").mkdir()
     command = [sys.executable, "-m", "benchmarks.report", tmp_path / "rows.json", "--page", page]
     subprocess.run(command, cwd=ROOT, check=True)

@@ -9,6 +9,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 _TICK, _PROBE_SECONDS, _PATIENCE = 0.01, 0.1, 300
@@ -41,6 +42,16 @@ def post_form(target: str, name: str, file: bytes) -> bytes:
     head = f'--{mark}\r\nContent-Disposition: form-data; name="file"; filename="{name}"\r\n\r\n'
     body = head.encode() + file + f"\r\n--{mark}--\r\n".encode()
     return post(target, body, headers=f"Content-Type: multipart/form-data; boundary={mark}\r\n")
+
+
+def ask(connection: socket.socket, request: bytes) -> bytes:
+    """The body of a 200. `http.client` would add its own parsing to a short request's time."""
+    connection.sendall(request)
+    with connection.makefile("rb") as reply:
+        head = b"".join(takewhile(bytes.strip, reply))
+        if not head.startswith(b"HTTP/1.1 200"):
+            raise OSError(f"the server replied {head[:40]!r}")
+        return reply.read(int(_LENGTH.findall(head)[0]))
 
 
 _PROBE = Shot("probe", b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n", 0, 200)

@@ -1,6 +1,5 @@
 """REST with `ptv1-parts`, from a file to its reply, beside LitServe and the Python API."""
 
-import http.client
 import os
 import signal
 import socket
@@ -24,7 +23,7 @@ from pointserve.models.catalog import locate
 from tests.server.harness import Server, free_port, wait_for
 
 from . import file_inputs
-from .flood import Flood, Shot, post_form
+from .flood import Flood, Shot, ask, post_form
 from .inputs import cloud, size_name
 from .race import OURS, Race
 
@@ -72,7 +71,7 @@ class _Peer:
         if self._process.poll() is not None:
             raise RuntimeError("LitServe did not start")
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as connection:
-            return bool(_ask(connection, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+            return bool(ask(connection, b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"))
         return False
 
     @contextmanager
@@ -82,16 +81,6 @@ class _Peer:
             yield
         finally:
             os.killpg(self._process.pid, signal.SIGSTOP)
-
-
-def _ask(connection: socket.socket, request: bytes) -> bytes:
-    connection.sendall(request)
-    with http.client.HTTPResponse(connection) as reply:
-        reply.begin()
-        body = reply.read()
-    if reply.status != 200:
-        raise OSError(f"the server replied {reply.status}: {body[:200]!r}")
-    return body
 
 
 class _Side:
@@ -104,7 +93,7 @@ class _Side:
         self._connection.close()
 
     def ask(self, request: bytes) -> bytes:
-        return _ask(self._connection, request)
+        return ask(self._connection, request)
 
     def flood(self, requests: Sequence[bytes], waits: list[list[float]]) -> dict[int, int]:
         """Returns how many replies had each status, and adds their times to `waits`."""

@@ -1,13 +1,11 @@
 """The routes."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 import orjson
 from fastapi import FastAPI, Request, Response
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match
@@ -15,6 +13,7 @@ from starlette.routing import Match
 from ..models.networks import Task
 from ..models.options import Options
 from . import openapi, schemas
+from .direct import DirectMiddleware, DirectRoute
 from .exchange import ExchangeMiddleware
 from .guard import GuardMiddleware
 from .jobs.desk import Desk
@@ -26,13 +25,6 @@ from .registry import ROUTES, Registry
 from .service import Service
 from .v2.routes import add_open_inference
 from .viewer import add_pages
-
-
-class _Route(APIRoute):
-    """Hands the endpoint its request as it is. Resolving no dependencies is not free."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
 
 
 def create_app(service: Service, desk: Desk) -> FastAPI:
@@ -62,6 +54,7 @@ def create_app(service: Service, desk: Desk) -> FastAPI:
 
 def _add_middleware(app: FastAPI, service: Service, metrics: Metrics) -> None:
     """From the innermost out."""
+    app.add_middleware(DirectMiddleware, routes=app.routes, root_path=service.settings.root_path)
     app.add_middleware(GuardMiddleware, settings=service.settings, keys=service.keys)
     app.add_middleware(ExchangeMiddleware, metrics=metrics)
     if origins := service.settings.cors_origins:
@@ -119,7 +112,7 @@ def _add_predictions(app: FastAPI, service: Service) -> None:
             ROUTES[task],
             endpoint(task),
             methods=["POST"],
-            route_class_override=_Route,
+            route_class_override=DirectRoute,
             name=ROUTES[task].rpartition("/")[2],
             summary=summary,
             tags=["predictions"],
@@ -175,7 +168,7 @@ def _add_operations(app: FastAPI, service: Service, metrics: Metrics) -> None:
 
     for path, probe, codes in (("/healthz", alive, ()), ("/readyz", ready, ("not_ready",))):
         replies = openapi.responses("device_failed", *codes, model=schemas.Health)
-        add = partial(app.router.add_api_route, path, probe, route_class_override=_Route)
+        add = partial(app.router.add_api_route, path, probe, route_class_override=DirectRoute)
         add(tags=tags, responses=replies)
         add(methods=["HEAD"], include_in_schema=False)
 

@@ -8,6 +8,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from .shedding import Shedder
+from .transport import JoiningTransport
 
 MAX_HEADER_BYTES = 64 << 10
 # A client that comes straight back after a refusal is not read from for this long.
@@ -24,13 +25,14 @@ class Connection(HttpToolsProtocol):
     _last = False  # whether the connection ends with it
     _refused_at = -math.inf
     _due: float | None = None  # when the connection is dropped, unless something happens first
-    _rests = False  # whether that is only the end of its keep-alive
+    _kept_alive = False  # whether that is only the end of its keep-alive
     _timer: asyncio.TimerHandle | None = None
     _timer_due = math.inf
     _header_bytes: int | None = None  # None unless headers are on their way
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.transport = JoiningTransport(transport)
         self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -79,7 +81,7 @@ class Connection(HttpToolsProtocol):
         self._header_bytes = 0
 
     def _end_keep_alive(self) -> None:
-        if self._rests:
+        if self._kept_alive:
             self._stop_timer()
         self._unset_keepalive_if_required()
 
@@ -116,7 +118,7 @@ class Connection(HttpToolsProtocol):
         self._discarding = False
         if not self.flow.write_paused:
             self._start_timer(self.timeout_keep_alive)
-            self._rests = True
+            self._kept_alive = True
         now, before = self.loop.time(), self._refused_at
         self._refused_at = now
         if now - before < 2 * _REST_SECONDS:
@@ -144,7 +146,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_timer(self, seconds: float | None = None) -> None:
         """A timer that is early sets itself again, which is cheaper than one for each refusal."""
-        self._due, self._rests = self.loop.time() + (seconds or self.patience), False
+        self._due, self._kept_alive = self.loop.time() + (seconds or self.patience), False
         if self._due < self._timer_due:
             self._set_timer(self._due)
 
@@ -161,7 +163,7 @@ class Connection(HttpToolsProtocol):
             self.transport.abort()
 
     def _stop_timer(self) -> None:
-        self._due, self._rests = None, False
+        self._due, self._kept_alive = None, False
 
 
 def connection_class(patience: float, shedder: Shedder) -> type[Connection]:

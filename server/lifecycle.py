@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from time import monotonic
@@ -32,6 +33,9 @@ _log = logging.getLogger(__name__)
 # libuv accepts one connection a turn from each socket, which a flood of them would outrun.
 _ACCEPTS = 16
 _FILES = 65_536
+# A thread that waits for the GIL demands it after this long, but starts its count again whenever the
+# holder lets go for a moment. At Python's 5 ms, a busy worker could so shut out the event loop.
+_SWITCH_SECONDS = 0.001
 _PROGRESS_SECONDS = 10
 _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the exit
 
@@ -55,6 +59,7 @@ class _Server(uvicorn.Server):
 def serve(settings: Settings, listener: socket.socket, keys: Keys) -> None:
     """Serve until SIGTERM or SIGINT. Raises what kept a model from loading, or ended the GPU."""
     _allow_many_connections()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with _devices(settings) as devices:
         _run(Service(settings, devices, keys=keys), listener)
 
@@ -138,8 +143,8 @@ async def _watch_device() -> None:
 
 async def _warm_up(service: Service, url: str) -> None:
     _log.info(
-        "Listening on %s and warming up. A first start compiles kernels, which takes about a "
-        "minute; they are kept in %s",
+        "Listening on %s and warming up. A first start compiles kernels, which takes about two "
+        "minutes; they are kept in %s",
         url,
         cache_root(),
         extra={"fields": {"url": url, "pid": os.getpid()}},

@@ -75,7 +75,7 @@ class Registry:
         self.on_change: list[Callable[[], None]] = []
 
     def load(self, folder: Path) -> Served:
-        """This blocks, for a minute if kernels must be compiled."""
+        """This blocks, for a minute or two if kernels must be compiled."""
         return Served({device: device.load(folder) for device in self._devices})
 
     def put(self, name: str, served: Served, stamp: Stamp | None) -> None:

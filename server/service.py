@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import TypeVar
 from urllib.parse import parse_qsl
@@ -124,7 +124,7 @@ class Service:
         return await self.answer(request, lambda *given: call(lambda: describe(*given))), options
 
     def prediction_options(self, model: str, query: dict[str, str]) -> Options:
-        options = Options.parse(query)
+        options = _options(*query.items())
         check_output(self.registry.manifests[model], options)
         return options
 
@@ -208,6 +208,12 @@ class Service:
     def _queued_too_long(self) -> Problem:
         timeout = self.settings.request_timeout
         return overloaded(f"too much work for a result within {timeout:g} s")
+
+
+@lru_cache(64)
+def _options(*given: tuple[str, str]) -> Options:
+    """A client sends the same query again and again."""
+    return Options.parse(dict(given))
 
 
 def query_of(request: Request) -> dict[str, str]:

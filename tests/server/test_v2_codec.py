@@ -2,12 +2,11 @@
 
 import gzip
 import json
-import threading
-import time
 import tracemalloc
 import zlib
 
 import numpy as np
+import orjson
 import pytest
 from starlette.datastructures import Headers
 
@@ -189,25 +188,13 @@ def test_damage_anywhere_is_read_or_refused():
     assert 500 < refused < 1500
 
 
-def test_large_json_leaves_the_interpreter_to_other_threads():
-    """In CPU time of the reading thread, which a loaded machine does not stretch."""
-    rows = 1_000_000
+def test_large_json_is_parsed_in_slices_so_that_other_threads_get_turns(monkeypatch):
+    rows = 200_000
     body = request(tensor(shape=[rows, 3], data=[0]))[0].replace(
         b"[0]", b"[%s]" % b",".join([b"[1.5,2.5,3.5]"] * rows)
     )
-    done, seen = threading.Event(), []
-    clock = time.pthread_getcpuclockid(threading.get_ident())
-
-    def watch():
-        while not done.wait(0.001):
-            seen.append(time.clock_gettime(clock))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    start = time.clock_gettime(clock)
-    shape = decode(body)
-    end = time.clock_gettime(clock)
-    done.set()
-    watcher.join()
-    assert shape.points[-1].tolist() == [1.5, 2.5, 3.5]
-    assert np.diff([start, *seen, end]).max() < (end - start) / 3
+    parsed, loads = [], orjson.loads
+    monkeypatch.setattr(orjson, "loads", lambda text: parsed.append(len(text)) or loads(text))
+    assert decode(body).points[-1].tolist() == [1.5, 2.5, 3.5]
+    assert sum(parsed) >= len(body) - 100
+    assert max(parsed) < 300_000

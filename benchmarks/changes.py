@@ -10,7 +10,6 @@ from typing import Any
 
 import laspy
 import numpy as np
-import torch
 from laspy.vlrs.known import WktCoordinateSystemVlr
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -122,8 +121,8 @@ def _between_neighbours(
     points: NDArray[np.float64], rows: Rows, random: Generator
 ) -> NDArray[np.float64]:
     """A place in a triangle of each row and two of its six nearest points."""
-    cloud = torch.from_numpy(points - points.mean(axis=0)).float()
-    near = nearest_points(cloud, cloud, 7)[0].numpy()
+    cloud = (points - points.mean(axis=0)).astype(np.float32)
+    near = nearest_points(cloud, cloud, 7)[0]
     others = near[rows[:, None], random.integers(1, 7, (len(rows), 2))]
     shares = random.dirichlet([1, 1, 1], len(rows))
     return np.einsum("nc,nca->na", shares, points[np.column_stack([rows, others])])

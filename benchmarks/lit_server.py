@@ -5,7 +5,7 @@ It shares our preparation and our JSON, but samples and searches with other libr
 
 import argparse
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,6 +18,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from torch import Tensor, nn
 
+from pointserve import ops
 from pointserve.cli.runtime import set_up_process
 from pointserve.geometry import Shape
 from pointserve.geometry.frame import Frame
@@ -27,6 +28,7 @@ from pointserve.models import folder
 from pointserve.models.options import Options
 from pointserve.models.packing import pack
 from pointserve.models.pipeline import Pipeline
+from pointserve.ops.cpu import neighbours, sampling
 
 from .plain import Plain
 
@@ -36,12 +38,23 @@ _BATCH = 8
 
 
 def _carry(seen: Any, probabilities: Tensor, frame: Frame, places: Any, _: Any) -> Labels:
-    rows, distances = nearest_points(seen, frame.normalize(places), 3)
+    rows, distances = map(torch.from_numpy, nearest_points(seen, frame.normalize(places), 3))
     weights = 1 / (distances + 1e-8)
     weights /= weights.sum(dim=1, keepdim=True)
     mixed = nn.functional.embedding_bag(rows, probabilities, mode="sum", per_sample_weights=weights)
     confidence, labels = mixed.max(dim=1)
     return labels.int().numpy(), confidence.numpy().round(4)
+
+
+def _through_ops(name: str) -> Callable[..., Any]:
+    """A stand-in for one of our kernels, which `peer_ops` then reaches as it does the network's."""
+
+    def run(*arguments: Any) -> Any:
+        given = (torch.from_numpy(a) if isinstance(a, np.ndarray) else a for a in arguments)
+        found = getattr(ops, name)(*given)
+        return tuple(each.numpy() for each in found) if isinstance(found, tuple) else found.numpy()
+
+    return run
 
 
 def _read(name: str, data: bytes) -> Shape:
@@ -76,6 +89,8 @@ class _Segmenter(litserve.LitAPI):
     def setup(self, device: str) -> None:
         set_up_process(self._threads)
         patch("pointserve.geometry.objects.interpolate_labels", _carry).start()
+        for module, name in ((sampling, "farthest_point_sample"), (neighbours, "knn")):
+            patch.object(module, name, _through_ops(name)).start()
         self._model, self._options = _PlainPipeline(self._path), Options.parse({})
 
     def decode_request(self, request: Request, **_: Any) -> Shape:
@@ -91,8 +106,7 @@ class _Segmenter(litserve.LitAPI):
             replies = []
             for shape, each in zip(x, prepared, strict=True):
                 tally = model.tally(each)
-                for sample in each:
-                    tally.add(sample, next(logits))
+                tally.add_all(each, logits)
                 replies.append(model.finish(shape, options, each, tally).to_json())
         return replies
 

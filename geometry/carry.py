@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..ops import interpolate
+from ..ops.cpu.grouping import interpolate
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
@@ -46,8 +45,8 @@ def _best(probabilities: Any) -> Any:
     return labels, confidence
 
 
-def best_labels(probabilities: Tensor) -> Labels:
-    labels, confidence = _best(kernel_input(probabilities.numpy(), np.float32))
+def best_labels(probabilities: Tensor | NDArray[np.float32]) -> Labels:
+    labels, confidence = _best(kernel_input(np.asarray(probabilities), np.float32))
     return labels, confidence.round(_DECIMALS)
 
 
@@ -63,13 +62,13 @@ def interpolate_labels(
     confidence = np.zeros(len(places), np.float32)
     # A model that takes all its labels from one group leaves most classes at zero.
     classes = np.flatnonzero(probabilities.numpy().any(axis=0))
-    probabilities = torch.from_numpy(probabilities.numpy().take(classes, axis=1))
+    used = probabilities.numpy().take(classes, axis=1)
     step = max(_CHUNK_VALUES // max(len(classes), _FEWEST_COLUMNS), 1)
     for start in range(0, len(places if isinstance(usable, slice) else usable), step):
         chunk = slice(start, start + step)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
         nearest = three_nearest(seen, frame.normalize(places[rows]))
-        columns, confidence[rows] = best_labels(interpolate(probabilities, *nearest))
+        columns, confidence[rows] = best_labels(interpolate(used, *nearest))
         labels[rows] = classes[columns]
     return labels, confidence
 
@@ -79,7 +78,7 @@ def nearest_rows(
 ) -> NDArray[np.int64]:
     """The row of `seen` nearest to each query. Queries in a voxel of `tolerance` share a search."""
     voxels = Voxels(queries, tolerance)
-    return nearest_points(seen, queries[voxels.firsts], 1)[0].numpy()[voxels.of_point, 0]
+    return nearest_points(seen, queries[voxels.firsts], 1)[0][voxels.of_point, 0]
 
 
 def copy_labels(probabilities: Tensor, slots: NDArray[np.int64]) -> Labels:

@@ -1,28 +1,44 @@
-"""Neighbour search within one cloud."""
+"""Sampling and neighbour search within one cloud.
+
+These call the CPU's kernels on arrays: PyTorch's checks and dispatch weigh on a small file.
+"""
 
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from .. import ops
+from ..ops.cpu import neighbours, sampling
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .voxels import Voxels
 
-Cloud = NDArray[np.float32] | Tensor
+Cloud = NDArray[np.float32]
+Neighbours = tuple[NDArray[np.int64], NDArray[np.float32]]  # rows, and their distances
 
 _CROWDED = 24  # queries a point, from which those in one cell share a search
 _SHORTLIST = 8
 _SURE = np.float32(0.9999)  # Covers the rounding of three distances.
 
 
-def nearest_points(points: Cloud, queries: Cloud, k: int) -> tuple[Tensor, Tensor]:
+def _packed(cloud: Cloud) -> tuple[Cloud, NDArray[np.int64]]:
+    """A batch of one. The kernels trust their input."""
+    if not np.isfinite(cloud).all():
+        raise ValueError("points must be finite, but hold NaN or infinity")
+    return np.require(cloud, np.float32, ["C", "A", "W"]), np.array([0, len(cloud)], np.int64)
+
+
+def spread_rows(points: Cloud, most: int) -> NDArray[np.int64]:
+    """The rows of up to `most` distinct points, evenly spread."""
+    wanted = np.array([0, min(len(points), most)], np.int64)
+    picks = sampling.farthest_point_sample(*_packed(points), wanted)
+    return picks[: 1 + np.count_nonzero(picks)]  # Row 0 repeats once only duplicates are left.
+
+
+def nearest_points(points: Cloud, queries: Cloud, k: int) -> Neighbours:
     """`ops.knn` for a single cloud: each query's (k,) rows of `points`, and their distances."""
-    offsets, query_offsets = torch.tensor([0, len(points)]), torch.tensor([0, len(queries)])
-    return ops.knn(torch.as_tensor(points), offsets, torch.as_tensor(queries), query_offsets, k)
+    batch = _packed(points)
+    return neighbours.knn(*batch, *(batch if queries is points else _packed(queries)), k)
 
 
 @kernel(_nrt=False, inline="always")
@@ -55,21 +71,19 @@ def _narrow(points: Any, queries: Any, cells: Any, centres: Any, lists: Any, rea
     return rows, distances, unsure
 
 
-def three_nearest(
-    points: NDArray[np.float32], queries: NDArray[np.float32]
-) -> tuple[Tensor, Tensor]:
+def three_nearest(points: Cloud, queries: Cloud) -> Neighbours:
     """`nearest_points` for k = 3, sooner where many queries lie by a surface in the unit ball."""
     if len(points) < _SHORTLIST or len(queries) < _CROWDED * len(points):
         return nearest_points(points, queries, 3)
     size = len(points) ** -0.5  # about half the spacing of points spread over such a surface
     cells = Voxels(queries, size)
     centres = (np.floor(queries[cells.firsts] / size) + 0.5) * size
-    lists, reaches = (each.numpy() for each in nearest_points(points, centres, _SHORTLIST))
+    lists, reaches = nearest_points(points, centres, _SHORTLIST)
     clouds = (kernel_input(each, np.float32) for each in (points, queries))
     rows, distances, unsure = _narrow(*clouds, cells.of_point, centres, lists, reaches)
     if len(rest := unsure.nonzero()[0]):
         rows[rest], distances[rest] = nearest_points(points, queries[rest], 3)
-    return torch.from_numpy(rows), torch.from_numpy(distances)
+    return rows, distances
 
 
 def warm_up() -> None:

@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import ops
 from .carry import interpolate_labels, targets
 from .errors import InputError
 from .features import FileFeatures
 from .frame import Frame
 from .heading import upright_views
+from .nearest import spread_rows
 from .normals import estimate_normals, face_normals, stored_normals
 from .patches import patch_rows, patch_shapes
 from .rows import left_out, usable_rows
@@ -72,7 +71,7 @@ class PreparedObject(Prepared):
 
         self.frame = Frame.around(candidates, hints.up or spec.up, spec.up)
         points = self.frame.normalize(candidates)
-        picks = _spread(points, spec.points)
+        picks = spread_rows(points, spec.points)
         self._check_count(len(picks), len(points), spec)
         if spec.centre == "mean":
             picks = picks if len(points) > spec.points else np.arange(len(points))
@@ -146,13 +145,3 @@ class PreparedObject(Prepared):
             f"{needs}, but {source} only {distinct} that can be told apart at the shape's size; "
             "look for repeated points, or for a piece far from the rest",
         )
-
-
-def _spread(points: NDArray[np.float32], most: int) -> NDArray[np.int64]:
-    """The rows of up to `most` distinct points, evenly spread."""
-    picks = ops.farthest_point_sample(
-        torch.from_numpy(points),
-        torch.tensor([0, len(points)]),
-        torch.tensor([0, min(len(points), most)]),
-    ).numpy()
-    return picks[: 1 + np.count_nonzero(picks)]  # Row 0 repeats once only duplicates are left.

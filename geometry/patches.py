@@ -12,7 +12,7 @@ from .specs import PATCH_FEATURES
 
 def patch_rows(points: NDArray[np.float32], size: int) -> NDArray[np.int64]:
     """The rows of each point's nearest points, itself among them."""
-    return nearest_points(points, points, size)[0].numpy()
+    return nearest_points(points, points, size)[0]
 
 
 @kernel()

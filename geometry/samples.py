@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -129,6 +129,12 @@ class Tally:
             weight = _certainty(answers) if self._trusts_certainty else 1.0
             answers.exp_()
         _add_rows(self.sums, self._votes, slots, kernel_input(answers.numpy(), np.float32), weight)
+
+    def add_all(self, samples: Iterable[Sample], logits: Iterable[Tensor]) -> None:
+        """`add` for each sample. An iterator over a larger batch's logits keeps the rest."""
+        answers = iter(logits)
+        for sample in samples:
+            self.add(sample, next(answers))
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""

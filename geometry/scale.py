@@ -45,7 +45,8 @@ def check_count(count: int, what: str, spec: ScenePreparation) -> None:
 def usual_reach(points: NDArray[np.float32], count: int, probes: int = _PROBES) -> float:
     """The median radius that holds `count` points around one, itself included; or infinity."""
     centres = points[probe_rows(len(points), probes)]
-    return float(nearest_points(points, centres, count)[1][:, -1].median())
+    reaches = nearest_points(points, centres, count)[1][:, -1]
+    return float(np.quantile(reaches, 0.5, method="lower"))
 
 
 def _check_scale(span: float, spacing: float, widest: float, spec: ScenePreparation) -> None:

@@ -48,6 +48,6 @@ def stray_rows(points: NDArray[np.float64]) -> NDArray[np.int64]:
     known, asked = (
         frame.normalize(array) for array in (probes, np.concatenate([usual, points[suspects]]))
     )
-    distances = nearest_points(known, asked, _COMPANY)[1][:, -1].numpy()
+    distances = nearest_points(known, asked, _COMPANY)[1][:, -1]
     reach = max(_REACH, _SPACINGS * np.median(distances[: len(usual)]))
     return suspects[distances[len(usual) :] > reach]

@@ -201,7 +201,7 @@ def _relief(points: Any, is_stray: Any, columns: int, lines: int) -> Any:
 
 def surroundings(points: Floats) -> dict[str, Floats]:
     """The `surface` and `relief` columns of a tile's points, given in voxels, x and y from 0."""
-    near, distances = (found.numpy() for found in nearest_points(points, points, _MANY))
+    near, distances = nearest_points(points, points, _MANY)
     if len(points) < _MANY:  # The farthest neighbour fills the spare slots.
         for found in (near, distances):
             found[:, len(points) :] = found[:, len(points) - 1, None]

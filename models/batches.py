@@ -21,9 +21,10 @@ from .prediction import Classification, Segmentation
 Result = Classification | Segmentation
 Outcome = Result | Exception
 
-_MOST_WORKERS = 8  # More would only queue for the interpreter's lock.
+MOST_WORKERS = 8  # More would only queue for the interpreter's lock.
 _FILES_A_GROUP = 16
-_BATCH_POINTS = 8192
+# On the CPU a batch saves only each op's fixed cost, and a larger one falls out of the caches.
+CPU_BATCH_POINTS = 8192
 # These bound what the workers hold. A larger file has work enough for every thread.
 _SMALL_FILE = Limits(max_bytes=4 << 20, max_points=50_000)
 _SMALL_SAMPLES = 16_384  # points, in all
@@ -42,7 +43,7 @@ class _Ready(NamedTuple):
 def predict_each(
     model: Pipeline, files: Sequence[Path], options: Options
 ) -> Generator[Outcome, None, None]:
-    workers = min(torch.get_num_threads(), _MOST_WORKERS)
+    workers = min(torch.get_num_threads(), MOST_WORKERS)
     size = min(_FILES_A_GROUP, len(files) // workers)
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
@@ -105,8 +106,7 @@ def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[
             with turn:
                 for place, shape, prepared, samples in batch:
                     tally = model.tally(prepared)
-                    for sample in samples:
-                        tally.add(sample, next(logits))
+                    tally.add_all(samples, logits)
                     results[place] = model.finish(shape, options, prepared, tally)
 
 
@@ -141,7 +141,7 @@ def _next_batch(ready: Iterator[_Ready]) -> list[_Ready]:
     batch: list[_Ready] = []
     for each in ready:
         batch.append(each)
-        if sum(_points(member.samples) for member in batch) >= _BATCH_POINTS:
+        if sum(_points(member.samples) for member in batch) >= CPU_BATCH_POINTS:
             break
     return batch
 

@@ -63,8 +63,7 @@ class Pipeline(ABC):
         """Run every sample, here and now."""
         tally = self.tally(prepared)
         for group in prepared.groups():
-            for sample, logits in zip(group, self.infer(group), strict=True):
-                tally.add(sample, logits)
+            tally.add_all(group, self.infer(group))
         return tally
 
     def prepare(self, shape: Shape, options: Options) -> Prepared:

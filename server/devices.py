@@ -9,6 +9,7 @@ from typing import Protocol
 
 import torch
 
+from ..models.batches import CPU_BATCH_POINTS
 from ..models.catalog import load
 from ..models.device import DeviceError, choose_device
 from ..models.folder import ModelError
@@ -18,8 +19,7 @@ from .settings import Settings
 
 _log = logging.getLogger(__name__)
 
-# On the CPU a batch saves only each op's fixed cost, and a larger one falls out of the caches.
-CPU_BATCH_POINTS, GPU_BATCH_POINTS = 8192, 131_072
+GPU_BATCH_POINTS = 131_072
 
 
 class Device(Protocol):

@@ -33,8 +33,8 @@ _log = logging.getLogger(__name__)
 # libuv accepts one connection a turn from each socket, which a flood of them would outrun.
 _ACCEPTS = 16
 _FILES = 65_536
-# A thread that waits for the GIL demands it after this long, but starts its count again whenever the
-# holder lets go for a moment. At Python's 5 ms, a busy worker could so shut out the event loop.
+# A thread that waits for the GIL demands it after this long, but starts its count again whenever
+# the holder lets go for a moment. At Python's 5 ms, a busy worker could shut out the event loop.
 _SWITCH_SECONDS = 0.001
 _PROGRESS_SECONDS = 10
 _FAILED_SECONDS = 20  # for probes and a scrape to see a failed GPU before the exit

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from ..models.batches import MOST_WORKERS
 from .devices import Device, Served
 from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, lane_for
 from .tickets import Pass, Steps, Ticket
@@ -21,8 +22,6 @@ from .workers import Turn, Worker
 
 T = TypeVar("T")
 
-# More would mostly wait for the interpreter's lock.
-_MOST_WORKERS = 8
 # A batch on the CPU that is not full lets requests that could join it be prepared first.
 _GATHER_SECONDS = 0.02
 # A thread cannot be paused, so turns older than this may have a request run beside them.
@@ -48,7 +47,7 @@ class Scheduler:
     def __init__(self, devices: Sequence[Device], threads: int, workers: int | None = None) -> None:
         self.devices = devices
         self.threads = threads
-        self.workers = min(threads, workers or _MOST_WORKERS)
+        self.workers = min(threads, workers or MOST_WORKERS)
         self.on_batch: Callable[[str, str, int, float], None] = lambda *_: None
         self.cpu_points = math.inf
         self._networks_on_cpu = any(device.on_cpu for device in devices)

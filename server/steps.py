@@ -61,8 +61,7 @@ def label(
             break
         results = yield fresh
         with trace.stage("carry"):  # In the order made, so that the sums repeat.
-            for sample, logits in zip(out.popleft().samples, results, strict=True):
-                tally.add(sample, logits)
+            tally.add_all(out.popleft().samples, results)
         done += len(results)
     with trace.stage("carry"):
         return model.finish(shape, options, prepared, tally)

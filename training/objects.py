@@ -91,7 +91,7 @@ def _nearest_vertices(shape: Shape, points: NDArray[np.float64]) -> NDArray[np.i
     frame = Frame.around(points)
     vertices, rows, _ = visible_points(Shape(shape.points), 0)
     sources, queries = frame.normalize(vertices), frame.normalize(points)
-    return rows[nearest_points(sources, queries, 1)[0][:, 0].numpy()]
+    return rows[nearest_points(sources, queries, 1)[0][:, 0]]
 
 
 def _warp(

@@ -19,11 +19,12 @@ import torch
 from torch import Tensor
 
 from ...geometry.samples import Sample
+from ...models.batches import CPU_BATCH_POINTS
 from ...models.device import DeviceError, first_line
 from ...models.folder import read_manifest
 from ...models.manifest import Manifest
 from ...models.pipeline import Pipeline
-from ..devices import CPU_BATCH_POINTS, GPU_BATCH_POINTS
+from ..devices import GPU_BATCH_POINTS
 from ..problems import Problem
 from ..settings import Settings
 from .joining import join

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.inputs import cloud
-from pointserve.geometry.nearest import nearest_points, three_nearest
+from pointserve.geometry.nearest import nearest_points, spread_rows, three_nearest
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -21,5 +20,17 @@ def test_a_shared_search_finds_what_each_querys_own_would(kind, count, seed):
     if kind == "far":
         queries[::7] *= 1e6
     found, expected = three_nearest(points, queries), nearest_points(points, queries, 3)
-    assert torch.equal(found[0], expected[0])
-    assert torch.equal(found[1], expected[1])
+    assert np.array_equal(found[0], expected[0])
+    assert np.array_equal(found[1], expected[1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_point_without_a_place_never_reaches_a_kernel(value):
+    good = cloud("object", 100, 0)
+    bad = good.copy()
+    bad[57, 1] = value
+    for points, queries in ((good, bad), (bad, good)):
+        with pytest.raises(ValueError, match="finite"):
+            nearest_points(points, queries, 3)
+    with pytest.raises(ValueError, match="finite"):
+        spread_rows(bad, 10)

@@ -13,6 +13,7 @@ from tests.server.harness import CUBE, Server, cloud_ply
 from .flood import Flood, Outcome, Shot, post
 
 CLIENTS = (1, 4, 16, 64)
+_PEAK_TRIALS = 4  # The peak is measured for as long as this many trials, twice.
 _ROUNDING = 1e-3
 
 
@@ -72,13 +73,18 @@ def main() -> int:
         trials = [flood.run(args.trial, clients=count) for count in CLIENTS]
         for count, trial in zip(CLIENTS, trials, strict=True):
             print(f"{count:>2} clients: {trial.completed / trial.seconds:,.0f} good files a second")
-        peak = max(trials, key=lambda trial: trial.completed)
-        capacity = peak.sent / peak.seconds
+        # The best of several trials is partly luck, and the machine's speed drifts meanwhile.
+        best = max(zip(CLIENTS, trials, strict=True), key=lambda pair: pair[1].completed)[0]
+        before = flood.run(_PEAK_TRIALS * args.trial, clients=best)
+        capacity = before.sent / before.seconds
         outcome = flood.run(args.seconds, rate=args.factor * capacity)
+        after = flood.run(before.seconds, clients=best)
 
     offered, goodput = outcome.sent / outcome.seconds, outcome.completed / outcome.seconds
-    share, probes = goodput * peak.seconds / peak.completed, outcome.probe_seconds
-    wrong = sum((each.wrong for each in trials), outcome.wrong)
+    peaks = [run.completed / run.seconds for run in (before, after)]
+    print(f"Peak, with {best} clients: {peaks[0]:,.0f} a second before, {peaks[1]:,.0f} after")
+    share, probes = goodput / statistics.mean(peaks), outcome.probe_seconds
+    wrong = sum((each.wrong for each in (*trials, before, after)), outcome.wrong)
     median, slowest = 1e3 * statistics.median(probes), 1e3 * max(probes)
     memory = f"{growth(outcome):+.1%}, at most {max(outcome.resident_bytes) >> 20} MiB"
     print("Replies:", ", ".join(f"{n:,} of {s}" for s, n in sorted(outcome.statuses.items())))

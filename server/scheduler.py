@@ -7,6 +7,7 @@ that is alone goes from its read to its reply on one worker, and wakes no other.
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from threading import Event, Lock, Thread
 from time import perf_counter, sleep
 from typing import Any, TypeVar
@@ -30,6 +31,8 @@ _LONG_SECONDS = 0.05
 _WATCHFUL_SECONDS = 2.0
 # Within its lane, a file lets smaller ones pass that come this much later.
 _SECONDS_A_POINT = 1e-6
+
+_has_queued = attrgetter("queued")
 
 
 class Scheduler:
@@ -186,10 +189,10 @@ class Scheduler:
         batch = Turn([first], lane.name, device, [head])
         size = head.points
         room = 0 if head.alone else device.batch_points - size
-        for ticket in lane.tickets:
+        for ticket in filter(_has_queued, lane.tickets):
             if room <= 0:
                 break
-            if not ticket.queued or ticket is first or ticket.ended:
+            if ticket is first or ticket.ended:
                 continue
             mate = ticket.queued[0]
             if mate.served is head.served and not mate.alone and mate.points <= room:

@@ -36,6 +36,9 @@ from .upload import Envelope
 
 T = TypeVar("T")
 
+# Requests leave no cycles, and at Python's 700 a full queue is searched many times a second.
+_YOUNG_OBJECTS = 50_000
+
 
 class Service:
     """Args:
@@ -72,6 +75,7 @@ class Service:
         # What is alive now stays so, and a full collection over it would stall a request.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         if self.settings.max_memory:
             shares = divide_memory(self.settings.max_memory)
             self.admission.max_memory = shares.files

@@ -66,7 +66,7 @@ class Gated:
 
     def tally(self, prepared):
         marks = []
-        return SimpleNamespace(marks=marks, add=lambda _, logits: marks.append(int(logits)))
+        return SimpleNamespace(marks=marks, add_all=lambda _, each: marks.extend(map(int, each)))
 
     def finish(self, shape, options, prepared, tally):
         return tally.marks

@@ -83,7 +83,7 @@ def main() -> int:
     offered, goodput = outcome.sent / outcome.seconds, outcome.completed / outcome.seconds
     peaks = [run.completed / run.seconds for run in (before, after)]
     print(f"Peak, with {best} clients: {peaks[0]:,.0f} a second before, {peaks[1]:,.0f} after")
-    share, probes = goodput / statistics.mean(peaks), outcome.probe_seconds
+    share, probes = goodput / max(peaks), outcome.probe_seconds
     wrong = sum((each.wrong for each in (*trials, before, after)), outcome.wrong)
     median, slowest = 1e3 * statistics.median(probes), 1e3 * max(probes)
     memory = f"{growth(outcome):+.1%}, at most {max(outcome.resident_bytes) >> 20} MiB"

@@ -42,10 +42,10 @@ def _changes(model: Model, dataset: Dataset, up: str) -> Iterator[Change]:
             yield Change(name, partial(changes.stand_up, up=up, onto=onto, spin=spin), untold=True)
         dense = partial(changes.densify, count=100 * spec.points)
         yield Change("100 times denser, uneven and noisy", dense, heavy=True)
-        yield Change("rows in scan order", changes.scan_rows)
     else:
         yield Change("any rotation", changes.rotate, untold=True)
     yield Change("other units and origin", changes.rescale)
+    yield Change("rows in scan order", changes.scan_rows)
     yield Change("rows sorted along an axis", changes.sort_rows)
     if all(e.shape(dataset.reading).face_count for e in dataset.at_most(10).examples):
         yield Change("subdivided to 16 times the faces", changes.subdivide, heavy=True)

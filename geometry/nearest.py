@@ -23,9 +23,10 @@ _SURE = np.float32(0.9999)  # Covers the rounding of three distances.
 
 def _packed(cloud: Cloud) -> tuple[Cloud, NDArray[np.int64]]:
     """A batch of one. The kernels trust their input."""
-    if not np.isfinite(cloud).all():
-        raise ValueError("points must be finite, but hold NaN or infinity")
-    return np.require(cloud, np.float32, ["C", "A", "W"]), np.array([0, len(cloud)], np.int64)
+    cloud = np.require(cloud, np.float32, ["C", "A", "W"])
+    if cloud.shape[1:] != (3,) or not np.isfinite(cloud).all():
+        raise ValueError("points must be finite, and of shape (N, 3)")
+    return cloud, np.array([0, len(cloud)], np.int64)
 
 
 def spread_rows(points: Cloud, most: int) -> NDArray[np.int64]:

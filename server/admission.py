@@ -150,7 +150,12 @@ class Place:
 
     def expect(self, size: int) -> None:
         """Make room for a file of this size, and for the points that it may hold."""
-        self._grow(Load(size), guess=min(size // BYTES_A_POINT, self._most.max_points))
+        self._grow(Load(size), guess=self._guess_points(size))
+
+    def expect_only(self, size: int) -> None:
+        """`expect`, giving up any more room than that."""
+        self._known = Load(size)
+        self._admission._move(self, Load(size, self._guess_points(size)), self._known)
 
     def settle(self, shape: Shape) -> None:
         """Replace the guess, once the file has been read."""
@@ -175,6 +180,9 @@ class Place:
 
     def release(self) -> None:
         self._admission._release(self)
+
+    def _guess_points(self, size: int) -> int:
+        return min(size // BYTES_A_POINT, self._most.max_points)
 
     def _grow(self, asked: Load, guess: int = 0) -> None:
         self._known = Load(*map(max, self._known, asked))

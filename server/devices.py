@@ -43,6 +43,7 @@ class Served:
     """One version of a model, on every device. A request keeps the version that it began with."""
 
     copies: Mapping[Device, Pipeline]
+    stored_bytes: int = 0  # the size of its files, if a copy is in this process's memory
 
     @property
     def pipeline(self) -> Pipeline:

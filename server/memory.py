@@ -14,6 +14,8 @@ _FOR_NETWORKS = 0.25
 # points share a voxel, and most of the work.
 _BYTES_A_POINT, _BYTES_A_TILE_POINT = 4 << 10, 1 << 10
 _LEAST_ROOM = 64 << 20
+# A loaded model takes up to about twice the size of its files.
+_BYTES_A_STORED_BYTE = 2
 
 
 class Shares(NamedTuple):
@@ -33,12 +35,18 @@ def pass_memory(manifest: Manifest, points: int) -> int:
     return points * (_BYTES_A_TILE_POINT if tiled else _BYTES_A_POINT)
 
 
-def divide_memory(limit: int) -> Shares:
-    """Call it once the models are warm."""
+def free_memory(limit: int) -> int:
+    """Call it once the models are warm, and before any request."""
     own = _resident()
     if limit - own < _LEAST_ROOM:
         _log.warning("The idle server holds %d MiB, of a limit of %d MiB", own >> 20, limit >> 20)
-    room = max(limit - own, _LEAST_ROOM)
+    return limit - own
+
+
+def divide_memory(free: int, added_models: int = 0) -> Shares:
+    """`added_models` is how far the size of the models' files has grown since `free` was found."""
+    # What a removed model held may never go back to the system.
+    room = max(free - _BYTES_A_STORED_BYTE * max(added_models, 0), _LEAST_ROOM)
     networks = int(room * _FOR_NETWORKS)
     return Shares(room - networks, networks)
 

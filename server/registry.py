@@ -76,7 +76,13 @@ class Registry:
 
     def load(self, folder: Path) -> Served:
         """This blocks, for a minute or two if kernels must be compiled."""
-        return Served({device: device.load(folder) for device in self._devices})
+        copies = {device: device.load(folder) for device in self._devices}
+        here = any(device.on_cpu for device in self._devices)
+        return Served(copies, sum(size for _, _, size, _, _ in stamp_of(folder)) if here else 0)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(served.stored_bytes for served in self.models.values())
 
     def put(self, name: str, served: Served, stamp: Stamp | None) -> None:
         verb = "Replaced" if name in self.models else "Loaded"

@@ -24,7 +24,7 @@ from .body import declared_size, receive_body
 from .devices import Device, local_devices
 from .keys import Keys
 from .lanes import BACKGROUND, lane_for
-from .memory import divide_memory
+from .memory import divide_memory, free_memory
 from .problems import Problem
 from .registry import Registry
 from .scheduler import Scheduler
@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 # Requests leave no cycles, and at Python's 700 a full queue is searched many times a second.
 _YOUNG_OBJECTS = 50_000
+_TIMEOUTS_OF_CREDIT = 4
 
 
 class Service:
@@ -77,11 +78,17 @@ class Service:
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
         if self.settings.max_memory:
-            shares = divide_memory(self.settings.max_memory)
-            self.admission.max_memory = shares.files
-            self.admission.network_memory = shares.networks
-            self.scheduler.cpu_points = shares.network_points
+            free = free_memory(self.settings.max_memory)
+            share = partial(self._share_memory, free, registry.stored_bytes)
+            registry.on_change.append(share)
+            share()
         self.ready = True
+
+    def _share_memory(self, free: int, stored_at_start: int) -> None:
+        shares = divide_memory(free, self.registry.stored_bytes - stored_at_start)
+        self.admission.max_memory = shares.files
+        self.admission.network_memory = shares.networks
+        self.scheduler.cpu_points = shares.network_points
 
     def check_alive(self) -> None:
         if fatal_error():
@@ -155,7 +162,8 @@ class Service:
 
         with trace.stage("upload"):
             patience = self.settings.client_timeout
-            pieces = await receive_body(request, self.limits.max_bytes, patience, place.expect)
+            reserve = _reserver(place, perf_counter() + _TIMEOUTS_OF_CREDIT * patience)
+            pieces = await receive_body(request, self.limits.max_bytes, patience, reserve)
         trace.size = received = sum(map(len, pieces))
         if not size:
             self._join_queue(trace, kind, received)
@@ -226,6 +234,18 @@ def query_of(request: Request) -> dict[str, str]:
         if query.setdefault(key, value) != value:
             raise InputError("bad_parameter", f"{key[:80]!r} is given twice, with different values")
     return query
+
+
+def _reserver(place: Place, credit_ends: float) -> Callable[[int], None]:
+    """Room for what is still to come is kept only so long, or slow uploads could hold all of it."""
+
+    def reserve(received: int) -> None:
+        if perf_counter() < credit_ends:
+            place.expect(received)
+        else:
+            place.expect_only(received)
+
+    return reserve
 
 
 def _read(

@@ -275,6 +275,19 @@ def test_a_steady_upload_may_outlast_the_timeout(hasty):
     assert hasty.client.post(SEGMENT, content=slowly()).status_code == 200
 
 
+def test_a_long_upload_keeps_room_only_for_what_has_come(hasty):
+    cloud, sent = cloud_ply(MAX_POINTS), 0
+    with hasty.begin_post(SEGMENT, Content_Length=len(cloud)) as connection:
+        hasty.wait_for_metric("pointserve_buffered_bytes", len(cloud))
+        while (held := hasty.metric("pointserve_buffered_bytes")) > sent:
+            assert sent < len(cloud) / 2
+            sent += connection.send(cloud[sent : sent + 16_384])
+            time.sleep(0.05)
+        assert held > 0
+        connection.sendall(cloud[sent:-1])
+        hasty.wait_for_metric("pointserve_buffered_bytes", len(cloud) - 1)
+
+
 def test_connections_that_never_finish_their_headers_are_dropped(hasty):
     with hasty.connect() as silent, hasty.connect() as partial, hasty.connect() as reused:
         partial.sendall(b"POST /v1/segment HTTP/1.1\r\nHost")

@@ -14,6 +14,7 @@ from pointserve.models import Model, bundled_names
 from pointserve.server import reloading
 from pointserve.server.service import Service
 from pointserve.server.settings import Settings
+from tests.server.harness import Server
 
 
 class Followed:
@@ -119,3 +120,18 @@ def test_a_bundled_model_comes_back_when_its_stand_in_is_removed(follow, model_f
     (followed.folder / name).unlink()
     followed.look(4)
     assert followed.weights(name) == bundled
+
+
+def test_a_model_takes_its_memory_from_the_files_for_as_long_as_it_is_served(
+    model_folders, tmp_path
+):
+    options = "--models-dir", tmp_path, "--models-poll", 0.05, "--max-memory", "4GiB"
+    gauge = "pointserve_reserved_memory_limit_bytes"
+    size = sum(file.stat().st_size for file in model_folders["parts"].iterdir())
+    with Server(model_folders["kinds"], *options) as server:
+        at_start = server.metric(gauge)
+        (tmp_path / "parts").symlink_to(model_folders["parts"])
+        server.wait_for(lambda: server.metric(gauge) != at_start, "the model to be added")
+        assert at_start - server.metric(gauge) == pytest.approx(0.75 * 2 * size, abs=1)
+        (tmp_path / "parts").unlink()
+        server.wait_for_metric(gauge, at_start)

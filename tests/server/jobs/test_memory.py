@@ -74,7 +74,7 @@ def test_a_pass_over_a_whole_scan_takes_its_room_beside_other_files(tmp_path):
 def test_a_6_gib_server_admits_a_survey_of_twenty_million_points(monkeypatch):
     monkeypatch.setattr(memory, "_resident", lambda: 500 << 20)
     admission = Admission(Settings())
-    admission.max_memory = memory.divide_memory(6 << 30)[0]
+    admission.max_memory = memory.divide_memory(memory.free_memory(6 << 30)).files
     place = admission.admit(job_limits(Settings()), background=True)
     place.limits.check(size=38 * 20_000_000, points=20_000_000)  # LAS point format 8
     assert 3 << 30 < admission.memory < 6 << 30

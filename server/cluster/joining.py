@@ -3,11 +3,14 @@
 import logging
 import signal
 import socket
+from typing import Any
 from urllib.parse import urlsplit
 
 from ...geometry import InputError
 from ...models.device import DeviceError, first_line
 from .library import ray
+
+_log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
 
@@ -20,6 +23,8 @@ def join(address: str) -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [], True
         logger.setLevel(logging.ERROR)  # Its router warns of a busy replica many times a second.
+    # It prints the cluster's notices, such as of a dead node, and has no setting for that.
+    ray._private.worker.print_to_stdstream = _log_notice
     on_stop = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, configure_logging=False, log_to_driver=False)
@@ -27,6 +32,10 @@ def join(address: str) -> None:
         raise DeviceError(f"cannot join Ray at {address}: {first_line(error)}") from None
     finally:
         signal.signal(signal.SIGTERM, on_stop)
+
+
+def _log_notice(notice: dict[str, Any], ignore_prefix: bool) -> None:
+    _log.warning("Ray: %s", " ".join(notice["lines"]))
 
 
 def _check_reachable(address: str) -> None:

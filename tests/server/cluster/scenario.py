@@ -136,6 +136,8 @@ def spreads_a_job_and_outlives_a_node(server, models, survey, head, worker):
     wait_for(is_over, "the job's end")
     assert_same(server.client.get(f"{url}/result"), expected)
     assert any("replica was lost with a batch" in line for line in server.lines)
+    server.wait_for(lambda: any("marked dead" in line for line in server.lines), "Ray's notice")
+    assert all(line.startswith("{") for line in server.lines), server.lines
 
 
 def at_work(pid):

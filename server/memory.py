@@ -37,16 +37,16 @@ def pass_memory(manifest: Manifest, points: int) -> int:
 
 def free_memory(limit: int) -> int:
     """Call it once the models are warm, and before any request."""
-    own = _resident()
-    if limit - own < _LEAST_ROOM:
-        _log.warning("The idle server holds %d MiB, of a limit of %d MiB", own >> 20, limit >> 20)
-    return limit - own
+    return limit - _resident()
 
 
 def divide_memory(free: int, added_models: int = 0) -> Shares:
     """`added_models` is how far the size of the models' files has grown since `free` was found."""
     # What a removed model held may never go back to the system.
-    room = max(free - _BYTES_A_STORED_BYTE * max(added_models, 0), _LEAST_ROOM)
+    room = free - _BYTES_A_STORED_BYTE * max(added_models, 0)
+    if room < _LEAST_ROOM:
+        room = _LEAST_ROOM
+        _log.warning("The idle server leaves under %d MiB of its memory limit", room >> 20)
     networks = int(room * _FOR_NETWORKS)
     return Shares(room - networks, networks)
 

@@ -157,16 +157,26 @@ class Service:
         holding.callback(place.release)
         place.expect(size)
         kind = trace.model, request.scope["route"].path
+        queued = trace.held.enter_context(ExitStack())
         if size:
-            self._join_queue(trace, kind, size)
+            self._join_queue(queued, kind, size)
+        patience = self.settings.client_timeout
+        credit_ends = perf_counter() + _TIMEOUTS_OF_CREDIT * patience
+
+        def reserve(received: int) -> None:
+            nonlocal size
+            if perf_counter() < credit_ends:
+                return place.expect(received)
+            # It goes on as if it had declared no size, or slow uploads could hold all the room.
+            size = 0
+            queued.close()
+            place.expect_only(received)
 
         with trace.stage("upload"):
-            patience = self.settings.client_timeout
-            reserve = _reserver(place, perf_counter() + _TIMEOUTS_OF_CREDIT * patience)
             pieces = await receive_body(request, self.limits.max_bytes, patience, reserve)
         trace.size = received = sum(map(len, pieces))
         if not size:
-            self._join_queue(trace, kind, received)
+            self._join_queue(queued, kind, received)
 
         steps = self._unless_late(work(pieces, place), kind, received)
         ticket = self.scheduler.submit(steps, trace, points=received // BYTES_A_POINT)
@@ -198,10 +208,10 @@ class Service:
         self.backlog.learn(kind, received, ticket.cost)
         return result
 
-    def _join_queue(self, trace: Trace, kind: Hashable, size: int) -> None:
+    def _join_queue(self, held: ExitStack, kind: Hashable, size: int) -> None:
         lane, cost = lane_for(size // BYTES_A_POINT), self.backlog.expected(kind, size)
         self.backlog.join(lane, cost, beside_jobs=self.scheduler.has_work(BACKGROUND))
-        trace.held.callback(self.backlog.leave, lane, cost)
+        held.callback(self.backlog.leave, lane, cost)
 
     def _unless_late(self, steps: Steps[T], kind: Hashable, size: int) -> Steps[T]:
         """By its turn, more is known of a request's cost. One that would be late is not begun."""
@@ -234,18 +244,6 @@ def query_of(request: Request) -> dict[str, str]:
         if query.setdefault(key, value) != value:
             raise InputError("bad_parameter", f"{key[:80]!r} is given twice, with different values")
     return query
-
-
-def _reserver(place: Place, credit_ends: float) -> Callable[[int], None]:
-    """Room for what is still to come is kept only so long, or slow uploads could hold all of it."""
-
-    def reserve(received: int) -> None:
-        if perf_counter() < credit_ends:
-            place.expect(received)
-        else:
-            place.expect_only(received)
-
-    return reserve
 
 
 def _read(

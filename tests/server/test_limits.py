@@ -277,13 +277,16 @@ def test_a_steady_upload_may_outlast_the_timeout(hasty):
 
 def test_a_long_upload_keeps_room_only_for_what_has_come(hasty):
     cloud, sent = cloud_ply(MAX_POINTS), 0
+    hasty.client.post(SEGMENT, content=cloud_ply(20_000))  # It learns that a file takes time.
     with hasty.begin_post(SEGMENT, Content_Length=len(cloud)) as connection:
         hasty.wait_for_metric("pointserve_buffered_bytes", len(cloud))
+        assert hasty.metric("pointserve_backlog_seconds", lane="large") > 0
         while (held := hasty.metric("pointserve_buffered_bytes")) > sent:
             assert sent < len(cloud) / 2
             sent += connection.send(cloud[sent : sent + 16_384])
             time.sleep(0.05)
         assert held > 0
+        assert hasty.metric("pointserve_backlog_seconds", lane="large") == 0
         connection.sendall(cloud[sent:-1])
         hasty.wait_for_metric("pointserve_buffered_bytes", len(cloud) - 1)
 

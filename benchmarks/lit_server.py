@@ -106,7 +106,8 @@ class _Segmenter(litserve.LitAPI):
             replies = []
             for shape, each in zip(x, prepared, strict=True):
                 tally = model.tally(each)
-                tally.add_all(each, logits)
+                for sample in each:
+                    tally.add(sample, next(logits))
                 replies.append(model.finish(shape, options, each, tally).to_json())
         return replies
 

@@ -131,10 +131,8 @@ class Tally:
         _add_rows(self.sums, self._votes, slots, kernel_input(answers.numpy(), np.float32), weight)
 
     def add_all(self, samples: Iterable[Sample], logits: Iterable[Tensor]) -> None:
-        """`add` for each sample. An iterator over a larger batch's logits keeps the rest."""
-        answers = iter(logits)
-        for sample in samples:
-            self.add(sample, next(answers))
+        for sample, answer in zip(samples, logits, strict=True):
+            self.add(sample, answer)
 
     def probabilities(self) -> Tensor:
         """Each slot's mean answer."""

@@ -106,7 +106,7 @@ def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[
             with turn:
                 for place, shape, prepared, samples in batch:
                     tally = model.tally(prepared)
-                    tally.add_all(samples, logits)
+                    tally.add_all(samples, islice(logits, len(samples)))
                     results[place] = model.finish(shape, options, prepared, tally)
 
 

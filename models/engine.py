@@ -168,7 +168,8 @@ def start_engine(
 
     if place.type == "cuda":
         try:
-            return GpuEngine(partial(build, place), network, place, half)
+            recordable = engine == "torchscript" and getattr(network, "sized_by_offsets", False)
+            return GpuEngine(partial(build, place), network, place, half, recordable)
         except NoCudaProvider as error:
             if device != "auto":
                 raise

@@ -5,14 +5,16 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from ..geometry.errors import InputError
+from ..ops.cuda import tables
 from ..ops.selfcheck import Check, difference, op_checks
 from .device import DeviceError, fatal_error, first_line, raise_if_broken
+from .graphs import Columns, Graphs, drop_graphs
 
 # TorchScript turns every exception into a RuntimeError, so only the text tells.
 _OUT_OF_MEMORY = re.compile(r"out of memory|CUDA_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED")
@@ -54,12 +56,18 @@ def _turn(device: torch.device) -> threading.Lock:
     return threading.Lock()
 
 
+def _run(engine: Callable[..., Tensor], offsets: Tensor, columns: Columns) -> Tensor:
+    points, features, *cells = columns
+    return engine(points, features, offsets, *cells)
+
+
 class GpuEngine:
     """Runs another engine on a GPU whose kernels have passed their checks. Thread-safe.
 
     Args:
         build: makes that engine, which takes and gives tensors on the GPU.
         network: the same network on the CPU, to compare with.
+        recordable: a CUDA graph can hold that engine's pass.
     """
 
     def __init__(
@@ -68,10 +76,12 @@ class GpuEngine:
         network: nn.Module,
         device: torch.device,
         half: bool,
+        recordable: bool = False,
     ) -> None:
         self.device, self._half, self._network = device, half, copy.deepcopy(network).eval()
         self._turn, self._checking = _turn(device), False
         self._checked_points = 0
+        self._recordable, self._graphs = recordable, None
         _forbid_rounded_products()
         _check_ops(device, half)
         try:
@@ -98,12 +108,17 @@ class GpuEngine:
 
     @contextmanager
     def checking(self) -> Iterator[None]:
-        """Compare each pass with the CPU's, and raise DeviceError for any that differs or fails."""
+        """Compare each pass with the CPU's, and raise DeviceError for any that differs or fails.
+
+        CUDA graphs are used only after this, as recording one can upset a program's other threads.
+        """
         self._checking = True
         try:
             yield
         finally:
             self._checking = False
+        if self._recordable and self._graphs is None:
+            self._graphs = Graphs(partial(_run, self._engine), self.device)
 
     def _check(self, logits: Tensor, *inputs: Tensor | None) -> None:
         with torch.inference_mode():
@@ -115,7 +130,10 @@ class GpuEngine:
         """Halve a batch until its parts fit in the GPU's memory."""
         if (logits := self._try(offsets, points, *columns)) is not None:
             return logits
+        had_graphs = drop_graphs(self.device)
         torch.cuda.empty_cache()
+        if had_graphs:
+            return self._run_in_parts(offsets, points, *columns)
         middle = (len(offsets) - 1) // 2
         if not middle and len(points) <= self._checked_points:  # It is not the input's fault.
             raise DeviceError(
@@ -132,14 +150,22 @@ class GpuEngine:
             parts.append(self._run_in_parts(bounds - bounds[0], points[rows], *own))
         return torch.cat(parts)
 
+    def _pass(self, offsets: Tensor, points: Tensor, *columns: Tensor | None) -> Tensor:
+        given = points, *columns
+        graphs = self._graphs if points.is_cpu and not self._checking else None
+        if graphs is not None and (logits := graphs.replay(offsets, given)) is not None:
+            return logits
+        with tables.keeping({}):
+            there = [None if column is None else column.to(self.device) for column in given]
+            return _run(self._engine, offsets, there).to(points.device)
+
     def _try(self, offsets: Tensor, points: Tensor, *columns: Tensor | None) -> Tensor | None:
         """None if memory ran out. The exception ends here, as its traceback holds tensors."""
         if fatal := fatal_error():
             raise DeviceError(fatal)
         _forbid_rounded_products()
         try:
-            features, *cells = (None if c is None else c.to(self.device) for c in columns)
-            return self._engine(points.to(self.device), features, offsets, *cells).to(points.device)
+            return self._pass(offsets, points, *columns)
         except Exception as error:
             raise_if_broken(self.device)
             if _OUT_OF_MEMORY.search(first_line(error)):

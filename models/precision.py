@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .networks.layers import Affine
+from .networks.ptv3_layers import FoldedConvolution
 
 _NARROW = 16  # A layer with fewer inputs reads coordinates, colours or normals.
 
@@ -24,11 +25,12 @@ def halve(network: nn.Module) -> nn.Module:
     """Change a fused network in place. It still takes float32, and gives float32 logits.
 
     Everything else keeps float32: the plan, the layers that read geometry, the norms, the weights
-    of the fused ops, and the last layer, whose rounding would make ties between classes.
+    of fused attention, and the last layer, whose rounding would make ties between classes.
     """
-    layers = [layer for layer in network.modules() if isinstance(layer, Affine | nn.Linear)]
+    products = Affine | FoldedConvolution | nn.Linear
+    layers = [layer for layer in network.modules() if isinstance(layer, products)]
     for layer in layers[:-1]:
-        if min(layer.weight.shape) >= _NARROW:
+        if min(layer.weight.shape[-2:]) >= _NARROW:
             layer.half()
     for parent in list(network.modules()):
         for name, child in parent.named_children():

@@ -27,6 +27,7 @@ from .sparse import (
     sparse_convolution,
     sparse_convolution_naive,
 )
+from .tables import upload
 from .warming import warm_up
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "pool_neighbours_naive",
     "sparse_convolution",
     "sparse_convolution_naive",
+    "upload",
     "vector_attention",
     "vector_attention_naive",
     "warm_up",

@@ -41,9 +41,10 @@ def from_panels(weight: Tensor, axes: int, width: int) -> Tensor:
 def check_weight(weight: Tensor, bias: Tensor, rows: tuple[int, ...], device: torch.device) -> None:
     """`rows` is the weight's shape, but for its columns."""
     in_panels = weight.dim() == len(rows) + 2
-    check_tensor("bias", bias, (None,), device=device)
+    dtype = torch.float16 if weight.dtype == torch.float16 else torch.float32
+    check_tensor("bias", bias, (None,), dtype, device)
     shape = (-(-len(bias) // PANEL), *rows, PANEL) if in_panels else (*rows, len(bias))
-    check_tensor("weight", weight, shape, device=device)
+    check_tensor("weight", weight, shape, dtype, device)
 
 
 @torch.jit.unused
@@ -55,7 +56,8 @@ def _check_linear(
     check_activation(activation)
     if residual is not None:
         shape = (len(features), len(bias))
-        check_tensor("residual", residual, shape, features.dtype, features.device)
+        check_features("residual", residual)
+        check_tensor("residual", residual, shape, residual.dtype, features.device)
         if activation == "gelu":
             raise ValueError("a residual cannot be joined with gelu")
 
@@ -99,7 +101,8 @@ def linear_naive(
 @torch.jit.unused
 def _check_norm(base: Tensor, branch: Tensor, norm: Tensor) -> None:
     check_features("base", base)
-    check_tensor("branch", branch, tuple(base.shape), base.dtype, base.device)
+    check_features("branch", branch)
+    check_tensor("branch", branch, tuple(base.shape), branch.dtype, base.device)
     check_tensor("norm", norm, (2, base.shape[1]), device=base.device)
 
 
@@ -120,6 +123,7 @@ define(
     " Tensor? residual) -> Tensor",
     products.linear,
     linear_naive,
+    suits_gpu=lambda features, weight, *_: weight.dim() == 2,
 )
 define(
     "add_layer_norm(Tensor base, Tensor branch, Tensor norm) -> Tensor",

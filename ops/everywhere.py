@@ -1,4 +1,4 @@
-"""Registers ops that have a kernel for the CPU, and run as plain PyTorch on any other device.
+"""Registers ops that have a kernel for the CPU, perhaps one for a GPU, and else run as PyTorch.
 
 Features come first and set the precision. Other tensors may have either; `points` stay float32.
 """
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .library import on_tensors
+from .cuda import KERNELS, runtime
+from .library import on_gpu, on_tensors, register_for_gpu
 
 _library = torch.library.Library("pointserve", "FRAGMENT")
 _KERNEL_TYPES = frozenset((torch.float32, torch.int32, torch.int64))
@@ -20,7 +21,13 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     return value.to(dtype) if differs else value
 
 
-def define(schema: str, cpu: Callable[..., Any], plain: Callable[..., Any]) -> None:
+def define(
+    schema: str,
+    cpu: Callable[..., Any],
+    plain: Callable[..., Any],
+    suits_gpu: Callable[..., bool] = lambda *_: True,
+) -> None:
+    """`suits_gpu` says whether the GPU's kernel takes some arguments."""
     name = _library.define(schema)
     names = [argument.name for argument in torch._C.parse_schema(schema).arguments]
     kernel = on_tensors(cpu)
@@ -41,3 +48,11 @@ def define(schema: str, cpu: Callable[..., Any], plain: Callable[..., Any]) -> N
 
     _library.impl(name, on_cpu, "CPU")
     _library.impl(name, elsewhere, "CompositeExplicitAutograd")
+    if name in KERNELS:
+        gpu_kernel = on_gpu(KERNELS[name])
+
+        def on_cuda(*arguments: Any) -> Tensor:
+            suits = runtime.has_tensor_cores(arguments[0].device) and suits_gpu(*arguments)
+            return (gpu_kernel if suits else elsewhere)(*arguments)
+
+        register_for_gpu(name, on_cuda)

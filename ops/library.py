@@ -13,6 +13,7 @@ from .cpu import attention, grouping, neighbours, sampling
 from .cuda import KERNELS, runtime
 
 _library = torch.library.Library("pointserve", "DEF")
+GPU_FORMS: dict[str, Callable[..., Any]] = {}  # what each op with a kernel does for CUDA tensors
 
 
 def _is_half(argument: Any) -> bool:
@@ -45,12 +46,16 @@ def on_gpu(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def register_for_gpu(name: str, form: Callable[..., Any]) -> None:
+    GPU_FORMS[name] = form
+    _library.impl(name, form, "CUDA")
+
+
 def _define(schema: str, cpu: Callable[..., Any], shapes: Callable[..., Any]) -> None:
     """`shapes` makes the op's results without their values, for tracing and export."""
     name = _library.define(schema)
     _library.impl(name, on_tensors(cpu), "CPU")
-    if name in KERNELS:
-        _library.impl(name, on_gpu(KERNELS[name]), "CUDA")
+    register_for_gpu(name, on_gpu(KERNELS[name]))
     torch.library.register_fake(f"pointserve::{name}", shapes, lib=_library)
 
 

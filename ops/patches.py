@@ -1,11 +1,14 @@
 """Attention within patches: runs of points that follow one another in some order."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from .checks import check_features, check_tensor
 from .cpu import patches as kernels
+from .cuda.products import DEEPEST_HEAD
 from .everywhere import define
 
 
@@ -151,9 +154,15 @@ def patch_attention_naive(
     return attend_in_patches(qkv, order, patches, max(lengths), masked, heads, scale, table, cells)
 
 
+def _suits_gpu(qkv: Tensor, *rest: Any) -> bool:
+    _, _, _, heads, _, table, _ = rest
+    return table is None and qkv.shape[1] <= 3 * heads * DEEPEST_HEAD
+
+
 define(
     "patch_attention(Tensor qkv, Tensor order, Tensor patches, int size, int heads, float scale,"
     " Tensor? table, Tensor? cells) -> Tensor",
     kernels.patch_attention,
     patch_attention_naive,
+    _suits_gpu,
 )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .attention import AttentionWeights, vector_attention, vector_attention_naive
+from .dense import add_layer_norm, add_layer_norm_naive, linear, linear_naive
 from .grouping import (
     group,
     group_naive,
@@ -17,14 +18,23 @@ from .grouping import (
     pool_neighbours_naive,
 )
 from .neighbours import knn, knn_naive
+from .orders import curve_orders, curve_orders_naive, hilbert_steps
+from .patches import cut_patches, patch_attention, patch_attention_naive
 from .sampling import farthest_point_sample, farthest_point_sample_naive
+from .sparse import (
+    adjacent_cells,
+    adjacent_cells_naive,
+    cell_keys,
+    sparse_convolution,
+    sparse_convolution_naive,
+)
 
 Check = Callable[[], str | None]  # Gives what is wrong, or None.
 
 # The GPU's sampling takes its deepest path only above 131,072 points.
 _LARGEST = 140_000
 _FLOAT32_TOLERANCE = 1e-4  # Sums in another order are off by 1e-6, and TF32 by 1e-3.
-_FLOAT16_TOLERANCE = 1e-3  # The result is rounded once, by up to 5e-4.
+_FLOAT16_TOLERANCE = 2e-3  # A product's factors and its result are each rounded by up to 5e-4.
 
 
 def difference(result: Tensor, expected: Tensor, tolerance: float) -> str | None:
@@ -47,16 +57,18 @@ def _compare(
     def moved(value: Any) -> Any:
         if isinstance(value, AttentionWeights):
             return AttentionWeights(*map(moved, value))
-        is_table = isinstance(value, Tensor) and value.dim() > 1  # Offsets stay on the host.
-        return value.to(device) if is_table else value
+        if not isinstance(value, Tensor):
+            return value
+        is_offsets = op in (farthest_point_sample, knn) and value.dim() == 1
+        return value if is_offsets else value.to(device)
 
     first, *rest = arguments
-    results, expected = op(*map(moved, arguments)), twin(first.float(), *rest)
+    half = first.dtype == torch.float16
+    results, expected = op(*map(moved, arguments)), twin(first.float() if half else first, *rest)
     if op is knn:
         return difference(results[0], expected[0], 0) or difference(results[1], expected[1], 0)
-    if op in (farthest_point_sample, group):
+    if op is group or not expected.is_floating_point():
         return difference(results, expected, 0)
-    half = first.dtype == torch.float16
     return difference(results, expected, _FLOAT16_TOLERANCE if half else _FLOAT32_TOLERANCE)
 
 
@@ -91,3 +103,16 @@ def op_checks(device: torch.device, half: bool = False) -> Iterator[tuple[str, C
     pooling = features, points, points, rows, weights.position_out
     yield trial(pool_neighbours, pool_neighbours_naive, *pooling)
     yield trial(vector_attention, vector_attention_naive, qkv, points, rows, weights)
+
+    cells = (lattice.long() + 8).unique(dim=0)[:45]
+    clouds = torch.repeat_interleave(offsets.diff())
+    keys, depths = cell_keys(cells, clouds), clouds + 4
+    curves = hilbert_steps(), [0, 1, 2, 3]
+    yield trial(curve_orders, curve_orders_naive, cells, clouds, depths, *curves)
+    yield trial(adjacent_cells, adjacent_cells_naive, keys, 3)
+    convolution = adjacent_cells_naive(keys, 3), random(27, 32, 24) / 16, random(24)
+    yield trial(sparse_convolution, sparse_convolution_naive, features, *convolution)
+    yield trial(linear, linear_naive, features, random(32, 24) / 6, random(24), True, "gelu")
+    yield trial(add_layer_norm, add_layer_norm_naive, features, random(45, 32), random(2, 32))
+    patching = torch.randperm(45, generator=generator), cut_patches(offsets, 32), 32
+    yield trial(patch_attention, patch_attention_naive, qkv, *patching, 2, 0.25)

@@ -8,6 +8,7 @@ from .cpu import cells as cell_kernels
 from .cpu import products
 from .dense import activate, check_activation, check_weight, from_panels
 from .everywhere import define
+from .tables import upload
 
 # A key has 16 bits an axis. The two highest values stay free, so that a step of two cells past
 # either end of an axis never lands on a real cell.
@@ -22,8 +23,8 @@ def cell_keys(cells: Tensor, clouds: Tensor) -> Tensor:
 
 def _column_steps(size: int, device: torch.device) -> Tensor:
     """From a cell's key to that of the lowest cell of each column of the cube around it."""
-    steps = torch.arange(size, device=device) - size // 2
-    return (steps[:, None] * 65536 + steps).flatten() * 65536 - size // 2
+    steps = torch.arange(size, device="cpu") - size // 2
+    return upload((steps[:, None] * 65536 + steps).flatten() * 65536 - size // 2, device)
 
 
 @torch.jit.unused
@@ -107,7 +108,7 @@ def sparse_convolution_dense(
 ) -> Tensor:
     """`sparse_convolution` with zeros in the empty cells: more arithmetic, but no size is read.
 
-    That suits a GPU, and ONNX. Three products in place of one keep the gathered rows smaller.
+    That suits ONNX and old GPUs. Three products in place of one keep the gathered rows smaller.
     """
     zeros_first = torch.nn.functional.pad(features, (0, 0, 1, 0))
     out, weight = bias, from_panels(weight, 3, bias.shape[0])
@@ -127,4 +128,5 @@ define(
     " -> Tensor",
     products.sparse_convolution,
     sparse_convolution_dense,
+    suits_gpu=lambda features, table, weight, *_: weight.dim() == 3,
 )

@@ -18,6 +18,8 @@ class Network(nn.Module):
     if TYPE_CHECKING:  # TorchScript cannot read this annotation.
         plan: nn.Module
 
+    sized_by_offsets = False  # No table's size depends on the coordinates or the cells.
+
     def layers(self, features: Tensor, plan: Any, /) -> Tensor:
         raise NotImplementedError
 

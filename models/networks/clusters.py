@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from ... import ops
+
 
 def cloud_of_rows(offsets: Tensor, device: torch.device) -> Tensor:
     """The number of each row's cloud."""
-    return torch.repeat_interleave(offsets.diff()).to(device, non_blocking=True)
+    return torch.repeat_interleave(ops.upload(offsets.diff(), device), output_size=int(offsets[-1]))
 
 
 def group_equal(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -67,10 +67,6 @@ class Affine(nn.Module):
     def forward(self, features: Tensor, residual: Tensor | None = None) -> Tensor:
         weight, bias = self.weight, self.bias
         features = features.to(weight.dtype)
-        if weight.dtype != torch.float32:
-            return ops.linear_naive(
-                features, weight, bias, self.normalize, self.activation, residual
-            )
         return ops.linear(features, weight, bias, self.normalize, self.activation, residual)
 
 

@@ -28,7 +28,9 @@ def lay_out(offsets: Tensor, device: torch.device) -> Tokens:
         filled = columns < offsets.diff()[:, None]
         slots = torch.where(filled, offsets[:-1, None] + columns, -1)
         places = filled.flatten().nonzero()[:, 0]
-    return Tokens(offsets.to(device), slots.to(device), places.to(device))
+    return Tokens(
+        ops.upload(offsets, device), ops.upload(slots, device), ops.upload(places, device)
+    )
 
 
 class OffsetAttention(nn.Module):

@@ -22,7 +22,7 @@ class Cells(NamedTuple):
 def _pool(points: Tensor, offsets: Tensor, size: float) -> tuple[Tensor, Tensor, Tensor]:
     """The occupied cells' mean points and offsets, sorted by z, y and x, and each point's cell."""
     clouds = cloud_of_rows(offsets, points.device)
-    bounds = offsets.to(points.device, non_blocking=True)
+    bounds = ops.upload(offsets, points.device)
     corners = torch.segment_reduce(points, "min", offsets=bounds, unsafe=True)
     # By a tensor, because a GPU would multiply by a number's inverse, which rounds differently.
     cells = ((points - corners.index_select(0, clouds)) / points.new_full([1], size)).long()

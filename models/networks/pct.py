@@ -74,13 +74,13 @@ class GroupPlan(nn.Module):
         fine = self._group(points, offsets, self._sample(points, offsets), clouds * self.first)
         # Sampling points that are already in pick order gives the first of them.
         prefixes = (clouds[:-1, None] * self.first + torch.arange(self.second)).flatten()
-        rows = prefixes.to(points.device, non_blocking=True)
+        rows = ops.upload(prefixes, points.device)
         return [fine, self._group(fine.points, clouds * self.first, rows, clouds * self.second)]
 
     def _sample(self, points: Tensor, offsets: Tensor) -> Tensor:
         sizes = offsets.diff()
         # A point moved onto its cloud's first point, which is always picked, never is itself.
-        firsts = offsets[:-1].repeat_interleave(sizes).to(points.device, non_blocking=True)
+        firsts = ops.upload(offsets[:-1].repeat_interleave(sizes), points.device)
         near = points.square().sum(dim=1, keepdim=True) <= self.near_origin
         candidates = torch.where(near, points.index_select(0, firsts), points)
         counts = sizes.clamp(max=self.first)
@@ -89,12 +89,12 @@ class GroupPlan(nn.Module):
         # A small cloud fills its remaining centres with its first pick.
         columns = torch.arange(self.first)
         places = (bounds[:-1, None] + columns * (columns < counts[:, None])).flatten()
-        return picks.index_select(0, places.to(points.device, non_blocking=True))
+        return picks.index_select(0, ops.upload(places, points.device))
 
     def _group(self, points: Tensor, offsets: Tensor, rows: Tensor, bounds: Tensor) -> Groups:
         centres = points.index_select(0, rows)
         neighbours = ops.knn(points, offsets, centres, bounds, self.neighbours)[0]
-        return Groups(centres, bounds.to(points.device, non_blocking=True), rows, neighbours)
+        return Groups(centres, ops.upload(bounds, points.device), rows, neighbours)
 
 
 class NeighbourEmbedding(nn.Module):
@@ -139,6 +139,8 @@ class FusedNeighbourEmbedding(nn.Module):
 
 
 class PointCloudTransformer(Network):
+    sized_by_offsets = True
+
     def __init__(self, settings: PointCloudTransformerSettings, classes: int) -> None:
         super().__init__()
         narrow, width = settings.channels, 4 * settings.channels

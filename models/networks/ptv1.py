@@ -142,6 +142,8 @@ class SegmentationHead(nn.Module):
 
 
 class PointTransformer(Network):
+    sized_by_offsets = True
+
     def __init__(self, settings: PointTransformerSettings, task: Task, classes: int) -> None:
         super().__init__()
         decodes = task == "segmentation"

@@ -89,7 +89,9 @@ class FoldedConvolution(nn.Module):
         weight, bias = self.weight, self.bias
         if self.standard_operators:
             return sparse_convolution_dense(features, table, weight, bias, self.activation)
-        return ops.sparse_convolution(features, table, weight, bias, self.activation)
+        return ops.sparse_convolution(
+            features.to(weight.dtype), table, weight, bias, self.activation
+        )
 
 
 class ConvolutionStem(nn.Module):

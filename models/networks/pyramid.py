@@ -40,7 +40,7 @@ class Pyramid(nn.Module):
         rows = ops.knn(points, offsets, queries, query_offsets, k)[0]
         if self.pads_with_first and bool((offsets.diff() < k).any()):
             firsts = offsets[:-1].repeat_interleave(query_offsets.diff())
-            rows = torch.where(rows < 0, firsts.to(rows.device, non_blocking=True)[:, None], rows)
+            rows = torch.where(rows < 0, ops.upload(firsts, rows.device)[:, None], rows)
         return rows
 
     def forward(self, points: Tensor, offsets: Tensor, cells: Tensor | None = None) -> list[Level]:
@@ -54,7 +54,7 @@ class Pyramid(nn.Module):
             else:
                 # Sampling points that are already in pick order gives the first of them.
                 shifts = (bounds[-1] - kept)[:-1].repeat_interleave(sizes)
-                rows = (torch.arange(len(shifts)) + shifts).to(points.device, non_blocking=True)
+                rows = ops.upload(torch.arange(len(shifts)) + shifts, points.device)
             clouds.append(clouds[-1].index_select(0, rows))
             bounds.append(kept)
 
@@ -69,6 +69,6 @@ class Pyramid(nn.Module):
                 finer_rows = self._nearest(clouds[stage - 1], bounds[stage - 1], here, own, k)
             if self.decodes and stage + 1 < len(clouds):
                 coarser = ops.knn(clouds[stage + 1], bounds[stage + 1], here, own, 3)
-            on_device = own.to(points.device, non_blocking=True)
+            on_device = ops.upload(own, points.device)
             levels.append(Level(here, on_device, neighbours, finer_rows, coarser[0], coarser[1]))
         return levels

@@ -76,8 +76,8 @@ class Serialization(nn.Module):
             if self.afresh and level > 0:
                 depths = self._depths(cells, clouds, count)
             bounds = torch.searchsorted(clouds, torch.arange(count + 1, device=cells.device))
-            orders = self.curves(cells, clouds, depths.index_select(0, clouds))
             patches = ops.cut_patches(bounds.cpu(), self.patch_sizes[level])
+            orders = self.curves(cells, clouds, depths.index_select(0, clouds))
             table = ops.adjacent_cells(keys, 3)
             stem_table = table.new_empty(0, 125)
             if level == 0 and self.convolves_input:

@@ -155,6 +155,8 @@ class Stage(nn.Module):
 
 
 class TriTransNet(Network):
+    sized_by_offsets = True
+
     def __init__(self, settings: TriTransSettings, task: Task, classes: int) -> None:
         super().__init__()
         width, joined = settings.width, settings.depth * settings.width

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import fused, grouping, neighbours, sampling
+from . import cells, fused, grouping, neighbours, products, sampling
 
 # Each takes the op's arguments, contiguous, with the tensors' GPU as the current device.
 KERNELS: dict[str, Callable[..., Any]] = {
@@ -13,4 +13,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "interpolate": grouping.interpolate,
     "pool_neighbours": fused.pool_neighbours,
     "vector_attention": fused.vector_attention,
+    "linear": products.linear,
+    "add_layer_norm": products.add_layer_norm,
+    "sparse_convolution": products.sparse_convolution,
+    "patch_attention": products.patch_attention,
+    "adjacent_cells": cells.adjacent_cells,
+    "curve_orders": cells.curve_orders,
 }

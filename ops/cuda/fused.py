@@ -1,28 +1,12 @@
-"""Launches the Triton kernels. Each is compiled once for a layer's shape, whatever the count."""
-
-import os
-from functools import cache
-from importlib import import_module
-from typing import Any
+"""Launches tiles.py. Each kernel is compiled once for a layer's shape, whatever the count."""
 
 from torch import Tensor
 
 from ..attention import AttentionWeights, vector_attention_naive
-from .runtime import cache_folder
+from .runtime import power_of_two, triton_kernels
 
 _TILE = 64  # The most neighbours, and the most groups, that the attention kernel holds at once.
 _POOLED_CENTRES = 32
-
-
-@cache
-def _tiles() -> Any:
-    """The kernels' module, imported late because PyTorch's CPU build comes without Triton."""
-    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder("triton")))
-    return import_module(".tiles", __package__)
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
 
 
 def pool_neighbours(
@@ -31,8 +15,8 @@ def pool_neighbours(
     (count, k), (sources, width) = rows.shape, features.shape
     out = features.new_empty((count, width))
     if count:
-        channels = min(_power_of_two(width), 64)
-        _tiles().pool[-(-count // _POOLED_CENTRES), -(-width // channels)](
+        channels = min(power_of_two(width), 64)
+        triton_kernels("tiles").pool[-(-count // _POOLED_CENTRES), -(-width // channels)](
             *(features, points, centres, rows, position, out, count, sources),
             WIDTH=width,
             K=k,
@@ -49,18 +33,18 @@ def vector_attention(qkv: Tensor, points: Tensor, rows: Tensor, *maps: Tensor) -
         return vector_attention_naive(qkv.float(), points, rows, weights).to(qkv.dtype)
     out = qkv.new_empty((count, width))
     if count:
-        slots = _power_of_two(k)
+        slots = power_of_two(k)
         together = max((_TILE if groups <= 32 else _TILE // 2) // slots, 1)  # to fit in registers
-        _tiles().attend[(-(-count // together),)](
+        triton_kernels("tiles").attend[(-(-count // together),)](
             *(qkv, points, rows, *weights, out, count),
             WIDTH=width,
             GROUPS=groups,
             K=k,
             POINTS=together,
             SLOTS=slots,
-            HIDDEN=max(_power_of_two(groups), 16),  # the shortest side that `tl.dot` takes
+            HIDDEN=max(power_of_two(groups), 16),  # the shortest side that `tl.dot` takes
             CHANNELS=32,
-            COLUMNS=max(_power_of_two(groups), 32),
+            COLUMNS=max(power_of_two(groups), 32),
             num_warps=4 if groups <= 32 else 8,
             num_stages=1,
         )

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..curve import HILBERT_STEPS
-from .runtime import WARP, program, upload
+from .runtime import WARP, program
+from .tables import upload
 
 _LEAF = WARP  # points
 _KEY_BITS = 63

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .index import build_index
-from .runtime import WARP, program, upload
+from .runtime import WARP, program
+from .tables import upload
 
 
 def knn(

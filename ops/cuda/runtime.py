@@ -1,5 +1,6 @@
-"""Compiles CUDA C++ with NVRTC, and launches it on PyTorch's current stream."""
+"""Compiles CUDA C++ with NVRTC, and launches it on PyTorch's current stream. Loads Triton's too."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,23 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="pointserve-")
 
 
+@cache
+def triton_kernels(name: str) -> Any:
+    """A module of this folder, imported late because PyTorch's CPU build comes without Triton."""
+    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder("triton")))
+    return import_module(f".{name}", __package__)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+@cache
+def has_tensor_cores(device: torch.device) -> bool:
+    """Triton uses them from Ampere on."""
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
 @contextmanager
 def current_device(device: torch.device) -> Iterator[None]:
     """Make a GPU the calling thread's own, for PyTorch and for the driver."""
@@ -50,12 +68,6 @@ def current_device(device: torch.device) -> Iterator[None]:
         # tensor served from the allocator's cache makes none.
         _core().Device(device.index).set_current()
         yield
-
-
-def upload(values: Sequence[Sequence[int]], device: torch.device) -> Tensor:
-    """A small int64 table on the GPU. From pinned memory, the copy never makes the host wait."""
-    table = torch.tensor(values, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
-    return table.to(device, non_blocking=True)
 
 
 class Program:

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .index import build_index, node_count
-from .runtime import WARP, program, upload
+from .runtime import WARP, program
+from .tables import upload
 
 _MOST_WARPS = 16  # as in sampling.cu
 

@@ -23,7 +23,7 @@ def _offset(
 
 
 @triton.jit
-def _row(
+def matrix_row(
     matrix: tl.tensor, number: tl.constexpr, channel: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tensor:
     """One row of a matrix at these channels, shaped to add to a tile."""
@@ -40,13 +40,15 @@ def _project(
     WIDTH: tl.constexpr,
 ) -> tl.tensor:
     """An affine map of 3-vectors, as a tile; `matrix` is (4, WIDTH), the bias last."""
-    value = _row(matrix, 3, channel, WIDTH) + x[:, None] * _row(matrix, 0, channel, WIDTH)
-    value += y[:, None] * _row(matrix, 1, channel, WIDTH)
-    return value + z[:, None] * _row(matrix, 2, channel, WIDTH)
+    value = matrix_row(matrix, 3, channel, WIDTH) + x[:, None] * matrix_row(
+        matrix, 0, channel, WIDTH
+    )
+    value += y[:, None] * matrix_row(matrix, 1, channel, WIDTH)
+    return value + z[:, None] * matrix_row(matrix, 2, channel, WIDTH)
 
 
 @triton.jit
-def _gather(
+def gather(
     features: tl.tensor,
     start: tl.tensor,
     present: tl.tensor,
@@ -59,7 +61,7 @@ def _gather(
 
 
 @triton.jit
-def _relu(values: tl.tensor) -> tl.tensor:
+def relu(values: tl.tensor) -> tl.tensor:
     """Keeps NaN, as PyTorch's does, so that an overflow shows in the logits."""
     return tl.where(values < 0, 0.0, values)
 
@@ -92,7 +94,7 @@ def pool(
         y = _offset(points, row, centres, centre, present, 1)
         z = _offset(points, row, centres, centre, present, 2)
         value = _project(position, x, y, z, channel, WIDTH)
-        best = tl.maximum(best, value + _gather(features, row * WIDTH, present, channel, WIDTH))
+        best = tl.maximum(best, value + gather(features, row * WIDTH, present, channel, WIDTH))
     wanted = (centre < count)[:, None] & (channel < WIDTH)[None, :]
     tl.store(out + centre[:, None] * WIDTH + channel[None, :], best, mask=wanted)
 
@@ -103,7 +105,7 @@ def _encode(
 ) -> tl.tensor:
     """One unit of the (4, 3) map that starts the position encoding."""
     value = tl.load(matrix + 9 + unit) + x * tl.load(matrix + unit)
-    return _relu(value + y * tl.load(matrix + 3 + unit) + z * tl.load(matrix + 6 + unit))
+    return relu(value + y * tl.load(matrix + 3 + unit) + z * tl.load(matrix + 6 + unit))
 
 
 @triton.jit(do_not_specialize=["count"], do_not_specialize_on_alignment=["points", "rows"])
@@ -142,22 +144,24 @@ def attend(
     z = _encode(position_in, dx, dy, dz, 2)
 
     unit = tl.arange(0, HIDDEN)
-    hidden = tl.zeros((POINTS * SLOTS, HIDDEN), tl.float32) + _row(score_in, WIDTH, unit, GROUPS)
+    hidden = tl.zeros((POINTS * SLOTS, HIDDEN), tl.float32) + matrix_row(
+        score_in, WIDTH, unit, GROUPS
+    )
     for start in range(0, WIDTH, CHANNELS):
         channel = start + tl.arange(0, CHANNELS)
         relation = _project(position_out, x, y, z, channel, WIDTH)
-        relation += _gather(qkv, (3 * row + 1) * WIDTH, present, channel, WIDTH)
-        relation -= _gather(qkv, 3 * point * WIDTH, point < count, channel, WIDTH)
-        relation *= _row(relation_norm, 0, channel, WIDTH)
-        relation = _relu(relation + _row(relation_norm, 1, channel, WIDTH))
-        weights = _gather(score_in, channel * GROUPS, channel < WIDTH, unit, GROUPS)
+        relation += gather(qkv, (3 * row + 1) * WIDTH, present, channel, WIDTH)
+        relation -= gather(qkv, 3 * point * WIDTH, point < count, channel, WIDTH)
+        relation *= matrix_row(relation_norm, 0, channel, WIDTH)
+        relation = relu(relation + matrix_row(relation_norm, 1, channel, WIDTH))
+        weights = gather(score_in, channel * GROUPS, channel < WIDTH, unit, GROUPS)
         hidden = tl.dot(relation, weights, hidden, input_precision="ieee")  # not TF32
 
     # Channel c takes weight c mod GROUPS, so scores repeated across a tile line up with channels.
     column = tl.arange(0, COLUMNS)
-    weights = _gather(score_out, unit * GROUPS, unit < GROUPS, column % GROUPS, GROUPS)
-    scores = tl.dot(_relu(hidden), weights, input_precision="ieee")
-    scores += _row(score_out, GROUPS, column % GROUPS, GROUPS)
+    weights = gather(score_out, unit * GROUPS, unit < GROUPS, column % GROUPS, GROUPS)
+    scores = tl.dot(relu(hidden), weights, input_precision="ieee")
+    scores += matrix_row(score_out, GROUPS, column % GROUPS, GROUPS)
     scores = tl.where((slot < K)[:, None], scores, float("-inf"))
     scores = tl.reshape(scores, (POINTS, SLOTS, COLUMNS))
     shares = tl.exp(scores - tl.max(scores, axis=1)[:, None, :])
@@ -168,8 +172,10 @@ def attend(
     for begin in range(0, WIDTH, SPAN):
         part = begin + column
         values = _project(position_out, x, y, z, part, WIDTH)
-        values += _gather(qkv, (3 * row + 2) * WIDTH, present, part, WIDTH)
+        values += gather(qkv, (3 * row + 2) * WIDTH, present, part, WIDTH)
         total = tl.sum(shares * tl.reshape(values, (POINTS, SLOTS, COLUMNS)), axis=1)
-        total = total * _row(output_norm, 0, part, WIDTH) + _row(output_norm, 1, part, WIDTH)
+        total = total * matrix_row(output_norm, 0, part, WIDTH) + matrix_row(
+            output_norm, 1, part, WIDTH
+        )
         wanted = (own < count)[:, None] & ((column < SPAN) & (part < WIDTH))[None, :]
-        tl.store(out + own[:, None] * WIDTH + part[None, :], _relu(total), mask=wanted)
+        tl.store(out + own[:, None] * WIDTH + part[None, :], relu(total), mask=wanted)

@@ -1,10 +1,12 @@
 """Run by test_compile.py: compiles the Triton kernels for a GPU, through their real launch code.
 
-Arguments: the architecture, then `width,k,type` for each layer. Prints a line for each kernel.
+Arguments: the architecture, then `neighbours,width,k,type` or `patches,width,heads,type` for each
+layer. Prints a line for each kernel.
 """
 
 import json
 import sys
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -12,9 +14,37 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
-from pointserve.ops.cuda import fused
+from pointserve.ops.cuda import cells, fused, products
 
 from .binaries import resources
+
+
+def neighbour_block(features, k, skipped):
+    count, width = features.shape
+    groups = width // 8
+    shapes = (4, 3), (4, width), (2, width), (width + 1, groups), (groups + 1, groups), (2, width)
+    weights = [torch.empty(shape) for shape in shapes]
+    points = torch.empty(skipped + count, 3)[skipped:]
+    rows = torch.empty(count, k, dtype=torch.int64)
+    fused.pool_neighbours(features, points, points, rows, weights[1])
+    fused.vector_attention(features.repeat(1, 3), points, rows, *weights)
+
+
+def patch_block(features, heads, skipped):
+    count, width = features.shape
+    empty, integers = features.new_empty, partial(torch.zeros, dtype=torch.int64)
+    table = integers(count, 27).int()
+    cells.adjacent_cells(integers(count), integers(9), 3)
+    cells.curve_orders(integers(count, 3), integers(count), integers(count), integers(64), [0, 1])
+    products.sparse_convolution(features, table, empty(27, width, width), empty(width), "none")
+    products.add_layer_norm(features, features, torch.empty(2, width))
+    wide = products.linear(features, empty(width, 3 * width), empty(3 * width), True, "gelu", None)
+    order = integers(skipped + count)[skipped:]
+    products.patch_attention(wide, order, integers(1, 3), 1024, heads, 0.25)
+    products.linear(features, empty(width, width), empty(width), False, "relu", features)
+
+
+BLOCKS = {"neighbours": neighbour_block, "patches": patch_block}
 
 
 def main():
@@ -34,16 +64,10 @@ def main():
 
     with patch.object(JITFunction, "run", compile_only):
         for layer in sys.argv[2:]:
-            width, k, kind = layer.split(",")
-            width, k, groups = int(width), int(k), int(width) // 8
-            shapes = (4, 3), (4, width), (2, width), (width + 1, groups), (groups + 1, groups)
-            weights = [torch.empty(shape) for shape in (*shapes, (2, width))]
+            block, width, parts, kind = layer.split(",")
             for count, skipped in ((1, 0), (16, 0), (37, 1)):  # None of these may compile again.
-                points = torch.empty(skipped + count, 3)[skipped:]
-                rows = torch.empty(count, k, dtype=torch.int64)
-                features = torch.empty(count, width, dtype=getattr(torch, kind))
-                fused.pool_neighbours(features, points, points, rows, weights[1])
-                fused.vector_attention(features.repeat(1, 3), points, rows, *weights)
+                features = torch.empty(count, int(width), dtype=getattr(torch, kind))
+                BLOCKS[block](features, int(parts), skipped)
     for kernel in compiled.values():
         report = {
             "name": kernel.name,

@@ -28,7 +28,7 @@ def pretend_gpu(monkeypatch):
     cpu = torch.device("cpu")
 
     class OnTheCpu(gpu.GpuEngine):
-        def __init__(self, build, network, place, half):
+        def __init__(self, build, network, place, half, recordable):
             super().__init__(lambda: build.func(network, cpu, half), network, cpu, half)
 
     monkeypatch.setattr(engine, "choose_device", lambda name: torch.device("cuda", 0))

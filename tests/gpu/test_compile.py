@@ -67,13 +67,18 @@ def test_compiles_with_no_writable_cache(cache_dir, tmp_path):
     assert compile_storing(tmp_path, 1).startswith(b"\x7fELF")
 
 
-def check_triton_kernels(architecture, layers, cache):
+def compile_triton(architecture, block, layers, cache):
+    layers = [f"{block},{layer}" for layer in layers]
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.gpu.compile_triton", str(architecture), *layers],
         cwd=ROOT,
         env=os.environ | {"TRITON_CACHE_DIR": str(cache)},
     )
-    kernels = [json.loads(line) for line in output.splitlines()]
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def check_triton_kernels(architecture, layers, cache):
+    kernels = compile_triton(architecture, "neighbours", layers, cache)
     # Once a layer: another count or an unaligned view would otherwise compile during a request.
     assert [kernel["name"] for kernel in kernels] == ["pool", "attend"] * len(layers)
     assert max(kernel["shared"] for kernel in kernels) <= 48 << 10  # what any block may have
@@ -94,3 +99,23 @@ def test_triton_kernels_of_every_layer(architecture, tmp_path):
     shapes = (*SEG50_LAYERS, "8,1", "512,64")
     layers = [f"{shape},{kind}" for shape in shapes for kind in ("float32", "float16")]
     check_triton_kernels(architecture, layers, tmp_path)
+
+
+def check_product_kernels(architecture, layer, cache):
+    kernels = compile_triton(architecture, "patches", [layer], cache)
+    names = "find_adjacent place_cells multiply add_normalized multiply attend_patch multiply"
+    assert [kernel["name"] for kernel in kernels] == names.split()
+    assert max(kernel["shared"] for kernel in kernels) <= 99 << 10  # the least since Ampere
+
+
+@pytest.mark.parametrize(("architecture", "layer"), [(80, "64,4,float32"), (90, "512,32,float16")])
+def test_product_kernels(architecture, layer, tmp_path):
+    check_product_kernels(architecture, layer, tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
+@pytest.mark.parametrize("kind", ["float32", "float16"])
+@pytest.mark.parametrize("shape", ["6,2", "32,2", "48,3", "512,32", "512,8"])  # width, heads
+def test_product_kernels_of_any_layer(architecture, shape, kind, tmp_path):
+    check_product_kernels(architecture, f"{shape},{kind}", tmp_path)

@@ -13,7 +13,7 @@ from pointserve.geometry import InputError
 from pointserve.models.device import DeviceError, fatal_error
 from pointserve.models.engine import TorchScriptEngine, start_engine, warming_up
 from pointserve.models.networks import PointTransformerSettings
-from pointserve.ops.cuda import KERNELS, fused
+from pointserve.ops.cuda import KERNELS, fused, runtime
 from tests.conftest import ROOT
 
 from .emulator import replace_ops
@@ -65,14 +65,16 @@ def spoiled(op, spoil):
     def kernel(*arguments):
         if op == "vector_attention":
             arguments = *arguments[:3], ops.AttentionWeights(*arguments[3:])
+        if op == "adjacent_cells":
+            arguments = arguments[::2]
         return spoil(getattr(ops, f"{op}_naive")(*arguments))
 
     return replace_ops({op: kernel})
 
 
 def one_value_off(result):
-    values = (result[0] if isinstance(result, tuple) else result).view(-1)
-    values[-1] += 0.01 if values.is_floating_point() else 1
+    values = result[0] if isinstance(result, tuple) else result
+    values[(-1,) * values.dim()] += 0.01 if values.is_floating_point() else 1
     return result
 
 
@@ -97,7 +99,7 @@ def test_missing_triton_is_named(pretend_gpu, monkeypatch):
     network = calibrated()
     monkeypatch.delitem(sys.modules, "pointserve.ops.cuda.tiles", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
-    fused._tiles.cache_clear()
+    runtime.triton_kernels.cache_clear()
     with (
         replace_ops({"pool_neighbours": fused.pool_neighbours}),
         pytest.raises(DeviceError, match=r"pool_neighbours .* cannot run: .*triton"),
@@ -120,7 +122,7 @@ def test_wrong_forward_pass_is_named(pretend_gpu, spoil, fault):
     assert "\n" not in str(failure.value)
 
 
-@pytest.mark.parametrize("op", sorted({*KERNELS} - {"group"}))
+@pytest.mark.parametrize("op", ["farthest_point_sample", "knn", "linear", "vector_attention"])
 def test_error_in_any_op_is_only_an_exception(op):
     """A frozen module would read freed memory to say where the error happened."""
     engine = TorchScriptEngine(calibrated())

@@ -7,11 +7,15 @@ import pytest
 import torch
 
 from benchmarks.inputs import KINDS, cloud
+from benchmarks.rooms import voxel_room
 from pointserve import ops
 from pointserve.geometry import InputError
 from pointserve.models.device import choose_device, fatal_error, gpu_memory
-from pointserve.models.networks import PointTransformerSettings
-from pointserve.ops.cuda import fused
+from pointserve.models.networks import (
+    PointTransformerSettings,
+    PointTransformerV2Settings,
+    PointTransformerV3Settings,
+)
 from tests.conftest import ROOT
 
 from .networks import calibrated, inputs
@@ -40,6 +44,28 @@ def test_seg50_gives_the_cpus_logits():
     assert_plain_logits(on_gpu(network)(*batch), network, *batch, tolerance=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("settings", "precision", "tolerance"),
+    [
+        (PointTransformerV2Settings(in_channels=6), "fp32", 1e-4),
+        (PointTransformerV3Settings(), "fp32", 1e-4),
+        (PointTransformerV3Settings(), "half", 1e-2),
+    ],
+    ids=["ptv2", "ptv3", "ptv3-half"],
+)
+def test_scene_networks_give_the_cpus_logits_and_compile_once(
+    settings, precision, tolerance, monkeypatch
+):
+    torch.manual_seed(0)
+    network = settings.build("segmentation", 13).eval()
+    engine, room = on_gpu(network, precision), voxel_room(6001)
+    engine(*voxel_room(300))
+    forbid_compiling(monkeypatch)
+    logits = engine(*room)
+    assert_plain_logits(logits, network, *room, tolerance=tolerance)
+    assert engine(*room).equal(logits)
+
+
 def test_ops_follow_the_current_stream():
     points, _, offsets = inputs(3000)
     expected, source = ops.knn(points, offsets, points, offsets, 8)[0], points.cuda()
@@ -53,13 +79,18 @@ def test_ops_follow_the_current_stream():
     assert rows.equal(expected)
 
 
+def forbid_compiling(monkeypatch):
+    from triton.runtime import JITFunction
+
+    monkeypatch.setattr(JITFunction, "_do_compile", None)
+
+
 def test_a_pass_neither_waits_nor_compiles(monkeypatch):
     engine = on_gpu(calibrated())
     engine(*inputs(300))
     points, features, offsets = inputs(20_000, 17, 4)
     batch = points.cuda(), features.cuda(), offsets
-    for kernel in (fused._tiles().pool, fused._tiles().attend):
-        monkeypatch.setattr(kernel, "_do_compile", None)
+    forbid_compiling(monkeypatch)
     torch.cuda.set_sync_debug_mode("error")
     try:
         logits = engine(*batch)

@@ -31,6 +31,14 @@ class Backend:
     device: str = "cpu"
     context: Callable = nullcontext
 
+    @property
+    def is_emulated(self):
+        return self.context is emulated_gpu
+
+    @property
+    def is_cpu(self):
+        return self.device == "cpu" and not self.is_emulated
+
     def run(self, op, *arguments):
         """Call a public op with CPU tensors, and return CPU tensors."""
         with self.context():

@@ -1,4 +1,4 @@
-"""The ops of Point Transformer v2 and v3: CPU kernels, and the forms that other devices run."""
+"""The ops of Point Transformer v2 and v3: CPU and GPU kernels, and the forms for elsewhere."""
 
 import math
 import os
@@ -17,13 +17,11 @@ from pointserve.ops.sparse import MAX_CELL, sparse_convolution_dense
 from .clouds import batch, offsets_of, strided
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+@pytest.fixture
+def device(backend):
     torch.manual_seed(0)
-    with torch.device(request.param):
-        yield torch.device(request.param)
+    with backend.context(), torch.device(backend.device):
+        yield torch.device(backend.device)
 
 
 def close(result, expected, atol=2e-5):
@@ -40,7 +38,7 @@ def random_keys(count, side, clouds=2):
     ("rows", "inputs", "outputs"),
     [(0, 4, 4), (1, 1, 1), (7, 3, 13), (241, 97, 64), (500, 32, 96), (13, 200, 177), (6, 16, 48)],
 )
-def test_linear_matches_twin(device, rows, inputs, outputs):
+def test_linear_matches_twin(backend, device, rows, inputs, outputs):
     features, residual = strided(torch.randn(rows, inputs)), torch.randn(rows, outputs)
     weights = torch.randn(inputs, outputs) / inputs**0.5, torch.randn(outputs)
     for options in ((), (True, "gelu"), (False, "relu", residual), (True, "none", residual)):
@@ -49,7 +47,8 @@ def test_linear_matches_twin(device, rows, inputs, outputs):
         )
         for way in (ops.linear, ops.linear_naive):
             packed = way(features, to_panels(weights[0]), weights[1], *options)
-            close(packed, way(features, *weights, *options), 0 if way is ops.linear else 2e-5)
+            same_bits = way is ops.linear and backend.is_cpu
+            close(packed, way(features, *weights, *options), 0 if same_bits else 2e-5)
     norm = torch.randn(2, outputs)
     both = residual.flip(0), residual + 3, norm
     close(ops.add_layer_norm(*both), ops.add_layer_norm_naive(*both))
@@ -72,8 +71,8 @@ def test_adjacent_cells_by_hand(device):
 @pytest.mark.parametrize(
     ("count", "side", "size"), [(1, 1, 3), (900, 9, 5), (4000, 30, 3), (9, 2, 1)]
 )
-def test_sparse_convolution_matches_twin(device, count, side, size):
-    keys = random_keys(count, side)
+def test_sparse_convolution_matches_twin(backend, device, count, side, size):
+    keys = random_keys(count, side)[: backend.largest // 5 if backend.is_emulated else None]
     table = ops.adjacent_cells(keys, size)
     assert torch.equal(table, ops.adjacent_cells_naive(keys, size))
     inputs = torch.randn(len(keys), 11), table, torch.randn(size**3, 11, 70) / 20, torch.randn(70)
@@ -156,6 +155,27 @@ def test_half_features_give_half_results(device):
     vkq, *rest = grouped_inputs(48, 6, 8, device)
     result = ops.grouped_attention(vkq.half(), *rest)
     close(result, ops.grouped_attention(vkq, *rest).half(), 2e-2)  # Half has three digits.
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("width", [16, 48, 128])
+def test_layers_of_usual_widths(device, width, dtype):
+    """These take a GPU's wide loads. The twins get the same rounded values, in float32."""
+    keys = random_keys(90, 5)
+    table, patches = ops.adjacent_cells(keys, 3), ops.cut_patches(offsets_of([len(keys)]).cpu(), 70)
+    features, order = torch.randn(len(keys), 3 * width).to(dtype), torch.randperm(len(keys))
+    narrow, bias = features[:, :width], torch.randn(width).to(dtype)
+    weight = (torch.randn(27, width, width) / (9 * width) ** 0.5).to(dtype)
+    for name, arguments in (
+        ("sparse_convolution", (narrow, table, weight, bias)),
+        ("linear", (narrow + 30, weight[0], bias, True, "none", narrow.float())),
+        ("add_layer_norm", (narrow, narrow.flip(0) - 9, torch.rand(2, width))),
+        ("patch_attention", (features, order, patches, 70, width // 16, 0.25)),
+    ):
+        widened = (a.float() if getattr(a, "dtype", None) == dtype else a for a in arguments)
+        result, expected = getattr(ops, name)(*arguments), getattr(ops, f"{name}_naive")(*widened)
+        assert result.dtype == dtype
+        close(result.float(), expected, 2e-5 if dtype == torch.float32 else 6e-3)
 
 
 def test_threads_do_not_change_a_bit():

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pointserve.ops import library
-from pointserve.ops.cuda import KERNELS, runtime
+from pointserve.ops.cuda import runtime
 
 from .interpreter import interpreting
 from .kernels import run_kernel
@@ -45,7 +45,8 @@ def _poisoned(allocate):
 def gpu_code(launch=None):
     """The ops take their GPU launch code whatever the tensors' device, and `launch` its grids."""
     with ExitStack() as stack:
-        stack.enter_context(replace_ops({n: library.on_gpu(k) for n, k in KERNELS.items()}))
+        stack.enter_context(replace_ops(library.GPU_FORMS))
+        stack.enter_context(patch.object(runtime, "has_tensor_cores", lambda _: True))
         if launch:
             stack.enter_context(patch.object(runtime, "current_device", lambda _: nullcontext()))
             stack.enter_context(patch.object(runtime.Program, "_submit", launch))

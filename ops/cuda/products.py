@@ -1,0 +1,110 @@
+"""Launches product_tiles.py. A tile's shape follows from the layer's, so a layer compiles once."""
+
+import math
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .runtime import power_of_two, triton_kernels
+from .tables import upload
+
+_SHORTEST = 16  # the shortest side that `tl.dot` takes
+DEEPEST_HEAD = 64  # A deeper one's tiles outgrow shared memory.
+
+
+def _precision(dtype: torch.dtype, depth: int) -> str:
+    """A float32 is split into two TF32 parts, whose three products keep 21 of its 24 bits."""
+    return "tf32x3" if dtype == torch.float32 and depth >= _SHORTEST else "ieee"
+
+
+@cache
+def _product_tile(inputs: int, outputs: int, taps: int, dtype: torch.dtype) -> dict[str, Any]:
+    longest = 64 if dtype == torch.float16 else 32
+    step = math.gcd(inputs, longest)
+    if step < _SHORTEST:
+        step = min(max(power_of_two(taps * inputs), _SHORTEST), 32)
+    return {
+        "PRECISION": _precision(dtype, taps * inputs),
+        "ROWS": 64,
+        "COLUMNS": min(max(power_of_two(outputs), _SHORTEST), 64),
+        "STEP": step,
+        "num_warps": 4,
+        "num_stages": 3,
+    }
+
+
+def _multiply(
+    features: Tensor,
+    table: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    normalize: bool,
+    activation: str,
+    residual: Tensor | None,
+) -> Tensor:
+    (count, inputs), outputs = features.shape, weight.shape[-1]
+    out = features.new_empty((count, outputs))
+    if count and outputs:
+        taps = 1 if table is None else table.shape[1]
+        tile = _product_tile(inputs, outputs, taps, features.dtype)
+        grid = -(-count // tile["ROWS"]) * -(-outputs // tile["COLUMNS"])
+        triton_kernels("product_tiles").multiply[(grid,)](
+            *(features, table, weight, bias, residual, out, count),
+            *(inputs, outputs, taps, normalize, activation),
+            **tile,
+        )
+    return out
+
+
+def linear(features: Tensor, *rest: Any) -> Tensor:
+    return _multiply(features, None, *rest)
+
+
+def sparse_convolution(
+    features: Tensor, table: Tensor, weight: Tensor, bias: Tensor, activation: str
+) -> Tensor:
+    return _multiply(features, table, weight, bias, False, activation, None)
+
+
+def add_layer_norm(base: Tensor, branch: Tensor, norm: Tensor) -> Tensor:
+    count, width = base.shape
+    out = torch.empty_like(base)
+    if count and width:
+        channels = power_of_two(width)
+        rows = max(2048 // channels, 1)
+        triton_kernels("product_tiles").add_normalized[(-(-count // rows),)](
+            base, branch, norm, out, count, width, rows, channels
+        )
+    return out
+
+
+@cache
+def _attention_tile(depth: int, dtype: torch.dtype) -> dict[str, Any]:
+    channels = max(power_of_two(depth), _SHORTEST)
+    small = channels * dtype.itemsize <= 64
+    return {
+        "PRECISION": _precision(dtype, depth),
+        "QUERIES": 128 if small else 64,
+        "KEYS": 64 if small else 32,
+        "CHANNELS": channels,
+        "num_warps": 4,
+        "num_stages": 3,
+    }
+
+
+def patch_attention(
+    qkv: Tensor, order: Tensor, patches: Tensor, size: int, heads: int, scale: float, *_: Any
+) -> Tensor:
+    """With no position table, and heads up to DEEPEST_HEAD."""
+    count, width = qkv.shape[0], qkv.shape[1] // 3
+    out = qkv.new_empty((count, width))
+    if count:
+        tile = _attention_tile(width // heads, qkv.dtype)
+        grid = patches.shape[0] * -(-size // tile["QUERIES"]) * heads
+        patches = upload(patches, qkv.device) if patches.is_cpu else patches
+        triton_kernels("product_tiles").attend_patch[(grid,)](
+            qkv, order, patches, out, scale / math.log(2), heads, width // heads, size, **tile
+        )
+    return out

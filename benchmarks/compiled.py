@@ -3,22 +3,21 @@
 Inductor keeps what it compiles in `TORCHINDUCTOR_CACHE_DIR`, so only a first run takes long.
 """
 
-import copy
 import os
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property, partial
+from collections.abc import Callable
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pointserve import ops
 from pointserve.models.networks import Network
-from pointserve.models.networks.layers import RowNorm
 
 from .plain import Plain
+from .regions import compile_layers
 
 _convolve, _attend = ops.sparse_convolution_naive, ops.patch_attention_naive
 
@@ -51,31 +50,6 @@ def _opaque_ops() -> dict[str, Any]:
     }
 
 
-def _fold_norms(parent: nn.Module) -> None:
-    for name, child in parent.named_children():
-        if isinstance(child, RowNorm):
-            parent.register_module(name, child.fused())
-        else:
-            _fold_norms(child)
-
-
-def _regions(module: nn.Module) -> Iterator[nn.Module]:
-    """Each block, and each layer between blocks."""
-    for child in module.children():
-        inside = (type(each).__name__ for each in child.modules() if each is not child)
-        if isinstance(child, nn.ModuleList) or "Block" in inside:
-            yield from _regions(child)
-        elif any(True for _ in child.parameters()):
-            yield child
-
-
-def _with_any_rows(compiled: Callable[..., Any], *arguments: Any) -> Any:
-    for argument in arguments:
-        for table in argument if isinstance(argument, tuple) else [argument]:
-            torch._dynamo.maybe_mark_dynamic(table, 0)
-    return compiled(*arguments)
-
-
 def _outer_loops(nest: Any) -> Any:
     """The loops that Inductor may share among threads: here, always the outermost ones.
 
@@ -90,9 +64,8 @@ def _outer_loops(nest: Any) -> Any:
 
 
 class Compiled(Plain):
-    """A network of a fixed size is one static graph. Others compile block by block, for any size.
+    """A `tuned` one has frozen, packed weights, and each product is timed against Inductor's own.
 
-    A `tuned` one has frozen, packed weights, and each product is timed against Inductor's own.
     That is slow, and only partly cached, so the others just have their norms' constants folded.
     """
 
@@ -108,16 +81,7 @@ class Compiled(Plain):
 
         cpp.LoopNest.max_parallel_depth = _outer_loops
         config.freezing = self._tuned  # Dynamo reads it too, so it cannot be an option.
-        # All modules of one class share these counts.
-        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit
-        with torch.inference_mode(False), torch.no_grad():
-            network = copy.deepcopy(self._network)
-            _fold_norms(network)
-        if self._fixed_size:
-            return self._compile(network.layers)
-        for region in list(_regions(network)):
-            region.forward = partial(_with_any_rows, self._compile(region.forward))
-        return network.layers
+        return compile_layers(self._network, self._compile, self._fixed_size)
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         options: dict[str, Any] = {"cpp_wrapper": True, "max_autotune": self._tuned}

@@ -20,7 +20,6 @@ from pointserve.geometry.specs import (
     Preparation,
     ScenePreparation,
 )
-from pointserve.geometry.voxels import Voxels
 from pointserve.models import Model, networks
 from pointserve.models.catalog import locate
 from pointserve.models.engine import Engine, warming_up
@@ -34,10 +33,11 @@ from .compiled import Compiled
 from .inputs import cloud, size_name
 from .plain import Plain
 from .race import Race
+from .rooms import VOXEL_SIZE, voxel_room
 
 SIZES = (1_000, 4_000, 40_000, 200_000)
 _ONNX_SIZE = 4_000
-_ROOM = ScenePreparation(voxel_size=0.04, features=("coord", "color"), min_points=256)
+_ROOM = ScenePreparation(voxel_size=VOXEL_SIZE, features=("coord", "color"), min_points=256)
 
 
 class Entry(NamedTuple):
@@ -87,25 +87,11 @@ ENTRIES = (
 )
 
 
-def _room(size: int) -> Inputs:
-    """`size` voxels of a room, which grows with them so that its surfaces stay densely filled."""
-    points = cloud("room", 4 * size) * (size / 150_000) ** 0.5
-    voxels = Voxels(points, _ROOM.voxel_size)
-    torch.manual_seed(0)
-    kept = torch.randperm(len(voxels))[:size]
-    seen, cells = (
-        torch.from_numpy(points[voxels.firsts])[kept],
-        torch.from_numpy(voxels.cells())[kept],
-    )
-    features = torch.cat([seen, torch.rand(len(seen), 3)], dim=1)
-    return seen, features, torch.tensor([0, len(seen)]), cells
-
-
 def _inputs(manifest: Manifest, size: int) -> tuple[str, Inputs]:
     if manifest.preprocessing.frame == "mesh":
         return f"{size} faces", probe(manifest, size)
     if manifest.preprocessing.frame == "scene":
-        return f"{size_name(size)} room", _room(size)
+        return f"{size_name(size)} room", voxel_room(size)
     spec = replace(manifest.preprocessing, points=size)
     sample = next(iter(prepare(Shape(cloud("object", size).astype(float)), spec, Hints())))
     return f"{size_name(size)} object", pack([sample], False)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ("-m", "pytest", "-m", "gpu", "-q", "tests/ops", "tests/gpu")
-TRAINING = ("-m", "pytest", "-m", "gpu", "-q", "tests/training")
+TRAINING = ("-m", "pytest", "-m", "gpu", "-q", "tests/training", "tests/models")
+RACES = ("-m", "benchmarks.gpu.races")
 
 
 def checkout_environment(folder: Path) -> dict[str, str]:
@@ -28,10 +29,10 @@ def checkout_environment(folder: Path) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.epilog = "--works NAME... and --sizes POINTS... narrow the benchmarks."
     parser.add_argument("--only", choices=["tests", "training", "benchmarks"])
-    parser.add_argument("--sizes", nargs="+", default=[], help="points, in place of the usual")
-    args = parser.parse_args()
-    steps = {"tests": TESTS, "benchmarks": ("-m", "benchmarks.gpu.races", *args.sizes)}
+    args, race_options = parser.parse_known_args()
+    steps = {"tests": TESTS, "benchmarks": (*RACES, *race_options)}
     if find_spec("laspy") and find_spec("trimesh"):
         steps["training"] = TRAINING
     else:
@@ -43,7 +44,7 @@ def main() -> int:
         def python(*arguments: str) -> int:
             return subprocess.call([sys.executable, *arguments], cwd=ROOT, env=environment)
 
-        if python("-m", "benchmarks.gpu.races", "--describe"):  # Else every test would only skip.
+        if python(*RACES, *race_options, "--describe"):  # Else every test would only skip.
             return 1
         failed = [name for name in steps if args.only in (None, name) and python(*steps[name])]
     outcome = f"The {' and the '.join(failed)} failed" if failed else "Done"

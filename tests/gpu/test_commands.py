@@ -11,13 +11,24 @@ from benchmarks.gpu.__main__ import TESTS, checkout_environment
 from pointserve import ops
 from pointserve.models.device import DeviceError
 from pointserve.models.engine import TorchScriptEngine
-from pointserve.models.networks import PointTransformerSettings
+from pointserve.models.networks import PointTransformerSettings, PointTransformerV3Settings
 from pointserve.ops import selfcheck
 from pointserve.ops.cuda import KERNELS
 from tests.conftest import ROOT
 
 from .test_engine import one_value_off, spoiled
 
+V1 = PointTransformerSettings(in_channels=6, channels=(8, 8), depths=(0, 0), neighbours=(4, 4))
+V3 = PointTransformerV3Settings(
+    strides=(),
+    channels=(16,),
+    depths=(1,),
+    heads=(1,),
+    patch_sizes=(32,),
+    decoder_channels=(),
+    decoder_depths=(),
+    decoder_heads=(),
+)
 NETWORKS = "ptv1", "ptv2", "ptv3", "pct", "tritrans"
 
 
@@ -125,25 +136,22 @@ def test_one_command_fails_without_a_gpu():
 
 
 def test_benchmark_on_the_emulator(pretend_gpu, emulated, monkeypatch, capsys):
-    """Each race first checks that the baseline's answer is ours."""
+    """Each race first checks that its peer's answer is ours."""
 
     def check_only(race, seconds):
-        race.check({name: work() for name, work in {races.OURS: race.ours, **race.peers}.items()})
-        (peer,) = race.peers
-        took = (1, 4) if race.work == "sampling" else (3, 20)
-        return races.Result(
-            "", "", None, dict(zip((races.OURS, peer), took, strict=True)), peer, {}
-        )
+        race = race.quick()
+        ((peer, work),) = race.peers.items()
+        race.check({races.OURS: race.ours(), peer: race.checked.get(peer, work)()})
+        ours, theirs = (1, 4) if race.work == "sampling" else (3, 20)
+        took = {races.OURS: ours, peer: theirs}
+        return races.Result(race.work, race.input, race.target, took, peer, {})
 
     monkeypatch.setattr(races, "run", check_only)
-    monkeypatch.setattr(races, "_TARGETS", {70: 5})
-    settings = PointTransformerSettings(
-        in_channels=6, channels=(8, 8), depths=(0, 0), neighbours=(4, 4)
-    )
-    races.report([70], settings, torch.device("cpu"), seconds=0)
-    rows = [
-        [cell.strip() for cell in line.split("|")[1:-1]]
-        for line in capsys.readouterr().out.splitlines()
-    ]
-    assert rows[2][4:] == ["4.0x", "5x missed"] and rows[3][4:] == ["6.7x", "5x"]
-    assert rows[-1][:5] == ["- the rest", "", "2,000.00 ms", "16,000.00 ms", "8.0x"]
+    monkeypatch.setattr(races, "TARGET_SIZE", 70)
+    for name, settings in ("ptv1", V1), ("ptv3", V3):
+        monkeypatch.setitem(races.ENTRIES, name, races.ENTRIES[name]._replace(settings=settings))
+    races.report(["ops", "ptv1", "ptv3"], [70], torch.device("cpu"), seconds=0)
+    rows = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines()]
+    assert rows[2][4:] == ["4.0x", "5x missed"] and rows[3][4:] == ["6.7x", "5x met"]
+    assert rows[-2][2:] == ["3,000.00 ms", "plain 20,000.00 ms", "6.7x", "2x met, 65 ms missed"]
+    assert rows[-1][0] == "PTv3 base, half"

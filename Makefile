@@ -1,9 +1,11 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
+IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
 
-.PHONY: run test test-long test-gpu test-image benchmark lint
+.PHONY: run test test-long test-gpu test-image benchmark lint venv
 
 # Options for the server go in ARGS, as in `make run ARGS="--port 9000"`.
 run: $(READY)
@@ -16,7 +18,8 @@ test: $(DEV_READY)
 test-long: $(DEV_READY)
 	$(BIN)/pytest -m long $(ARGS)
 
-# Builds the CPU image with buildah and labels a file through it. Needs root and debootstrap.
+# Builds the CPU image with buildah and labels a file through it. Needs root, debootstrap and
+# micromamba.
 test-image: $(DEV_READY)
 	$(BIN)/pytest -m long tests/docker/test_image.py $(ARGS)
 
@@ -36,8 +39,19 @@ lint: $(DEV_READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
-$(READY): pyproject.toml requirements.txt
-	$(PYTHON) -m venv .venv
+# An environment with nothing in it yet, unless there is one of the right Python.
+venv:
+	@$(BIN)/python $(IS_VERSION) && exit; \
+	if ! $(PYTHON) $(IS_VERSION); then \
+	    echo "pointserve needs Python $(VERSION), and '$(PYTHON)' is missing or another version." >&2; \
+	    echo "Install it, or give its path: make PYTHON=/path/to/python$(VERSION)" >&2; \
+	    exit 1; \
+	fi; \
+	[ ! -e .venv ] || echo "Replacing .venv, which is not of Python $(VERSION)."; \
+	$(PYTHON) -m venv --clear .venv
+
+$(READY): .python-version pyproject.toml requirements.txt
+	@$(MAKE) --no-print-directory venv
 	$(BIN)/pip install --disable-pip-version-check -e .
 	touch $@
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -17,8 +18,8 @@ from .peers import open3d
 
 Answer = tuple[Any, int]
 
-# rapidobj needs Python 3.12 and always uses every core, so it runs in a process of its own that
-# has only the allowed ones. For the check it sends every 997th vertex.
+# rapidobj always uses every core, so it runs in a process of its own that has only the allowed
+# ones, which takes Linux. For the check it sends every 997th vertex.
 _RAPIDOBJ = """
 import os, sys, rapidobj
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
@@ -33,11 +34,8 @@ CHECK_STEP = 997
 
 
 @cache
-def _rapidobj_process() -> subprocess.Popen[bytes] | None:
-    if not (python := os.environ.get("RAPIDOBJ_PYTHON")):
-        print("rapidobj is left out: set RAPIDOBJ_PYTHON to a Python that has it")
-        return None
-    command = [python, "-c", _RAPIDOBJ, str(torch.get_num_threads())]
+def _rapidobj_process() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-c", _RAPIDOBJ, str(torch.get_num_threads())]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
@@ -83,8 +81,8 @@ def readers(path: Path, mesh: bool, points: int, binary: bool) -> dict[str, Call
             ways["Open3D"] = partial(_open3d, mesh=mesh)
     else:
         ways["tinyobjloader"] = _tinyobjloader
-        if process := _rapidobj_process():
-            ways["rapidobj"] = partial(_rapidobj, process)
+        if sys.platform == "linux":
+            ways["rapidobj"] = partial(_rapidobj, _rapidobj_process())
     if points <= 10**6 or binary:
         ways["trimesh"] = _trimesh
     return {name: partial(way, str(path)) for name, way in ways.items()}

@@ -2,8 +2,8 @@
 #   docker build -f docker/Dockerfile --target gpu -t pointserve:gpu .
 #   docker build -f docker/Dockerfile --target cpu -t pointserve:cpu .
 
-# Any Debian with Python 3.11 or later, its venv module and, for the GPU image, its headers.
-ARG BASE=python:3.11-slim-bookworm
+# Any Debian with Python 3.14 as `python3`, its venv module and, for the GPU image, its headers.
+ARG BASE=python:3.14-slim-trixie
 
 
 FROM ${BASE} AS runtime
@@ -54,7 +54,8 @@ WORKDIR /models
 USER 10001:10001
 
 
-# CUDA 13 comes with PyTorch's wheels. The host needs only NVIDIA's driver, 580 or later.
+# CUDA 13.2 comes with PyTorch's wheels. Kernels reach the driver as machine code, not PTX, so the
+# host needs only a driver for any CUDA 13: 580 or later.
 FROM runtime AS gpu
 # Triton compiles its launchers with a C compiler.
 RUN apt-get update \

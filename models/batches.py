@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def predict_each(
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
         return
-    groups = (files[start : start + size] for start in range(0, len(files), size))
+    groups = batched(files, size)
     pool = _start_pool(workers)
     started = ((group, pool.submit(_together, model, group, options)) for group in groups)
     try:

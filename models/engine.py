@@ -35,7 +35,7 @@ _compiler_lock = threading.Lock()
 def _without_deprecation() -> Iterator[None]:
     """Upstream deprecates TorchScript; that is nothing a user of ours can act on."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=r".*torch\.jit\..* is deprecated")
+        warnings.filterwarnings("ignore", message=r".*torch\.jit\..* is (deprecated|not supported)")
         yield
 
 

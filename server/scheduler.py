@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from threading import Event, Lock, Thread
 from time import perf_counter, sleep
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -20,8 +20,6 @@ from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, l
 from .tickets import Pass, Steps, Ticket
 from .trace import Trace
 from .workers import Turn, Worker
-
-T = TypeVar("T")
 
 # A batch on the CPU that is not full lets requests that could join it be prepared first.
 _GATHER_SECONDS = 0.02
@@ -64,7 +62,7 @@ class Scheduler:
         self._held_up = Event()
         Thread(target=self._look_again, name="scheduler", daemon=True).start()
 
-    def submit(
+    def submit[T](
         self,
         steps: Steps[T],
         trace: Trace | None = None,

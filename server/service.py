@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from time import perf_counter
-from typing import TypeVar
 from urllib.parse import parse_qsl
 
 import torch
@@ -33,8 +32,6 @@ from .steps import call, label
 from .tickets import Steps
 from .trace import Abandoned, Trace
 from .upload import Envelope
-
-T = TypeVar("T")
 
 # Requests leave no cycles, and at Python's 700 a full queue is searched many times a second.
 _YOUNG_OBJECTS = 50_000
@@ -143,7 +140,9 @@ class Service:
         with trace.stage("prepare"):
             return encode_inspection(shape, self.registry.manifests, options)
 
-    async def answer(self, request: Request, work: Callable[[list[bytes], Place], Steps[T]]) -> T:
+    async def answer[T](
+        self, request: Request, work: Callable[[list[bytes], Place], Steps[T]]
+    ) -> T:
         """Admit a request and receive its body, then run `work(pieces, place)` on the workers.
 
         The work must unpack and read within `place.limits`, then call `place.settle`. It stops at
@@ -213,7 +212,7 @@ class Service:
         self.backlog.join(lane, cost, beside_jobs=self.scheduler.has_work(BACKGROUND))
         held.callback(self.backlog.leave, lane, cost)
 
-    def _unless_late(self, steps: Steps[T], kind: Hashable, size: int) -> Steps[T]:
+    def _unless_late[T](self, steps: Steps[T], kind: Hashable, size: int) -> Steps[T]:
         """By its turn, more is known of a request's cost. One that would be late is not begun."""
         queued, timeout = perf_counter(), self.settings.request_timeout
 

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
-from typing import TypeVar
 
 from torch import Tensor
 
@@ -17,8 +16,6 @@ from .lanes import SMALL_POINTS
 from .memory import pass_memory
 from .tickets import Pass, Steps
 from .trace import Trace
-
-T = TypeVar("T")
 
 # The most passes made in one step, so that idle devices do not wait for a whole window of them.
 _PASSES_A_STEP = 4
@@ -72,7 +69,7 @@ def infer(served: Served, sample: Sample) -> Steps[Tensor]:
     return (yield [Pass(served, [sample])])[0]
 
 
-def call(work: Callable[[], T]) -> Steps[T]:
+def call[T](work: Callable[[], T]) -> Steps[T]:
     """Any blocking work, as one step."""
     yield from ()
     return work()

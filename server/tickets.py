@@ -6,15 +6,13 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from threading import Event, Lock
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from torch import Tensor
 
 from ..geometry.samples import Sample
 from .devices import Served
 from .trace import Abandoned, Trace
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -34,10 +32,10 @@ class Pass:
 
 # Work, as a generator whose steps each run on any worker. It yields new passes, and is resumed
 # with the logits of its oldest one. To yield none while none is out says that the work is large.
-Steps = Generator[Sequence[Pass], Any, T]
+type Steps[T] = Generator[Sequence[Pass], Any, T]
 
 
-class Ticket(Generic[T]):
+class Ticket[T]:
     """Await it, or call `result` from a thread. Cancelling the awaiting task cancels the work.
 
     Attributes:

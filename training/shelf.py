@@ -5,12 +5,9 @@ import pickle
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 
-class Shelf(Generic[Item]):
+class Shelf[Item]:
     """Its file has no name, so nobody else can write to it, and a kill leaves nothing behind."""
 
     def __init__(self, folder: Path) -> None:

@@ -8,6 +8,7 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def decompress(data: memoryview, file: LasFile, count: int, limits: Limits) -> B
         _LAYERS.get(kind, item_size) for kind, item_size, _ in _items(settings) if kind > 9
     )
     at, row = start + 8, 0
-    for batch in _batches(chunks):
+    for batch in map(list, batched(chunks, thread_budget())):
         first, rows = at, sum(rows for rows, _ in batch)
         for chunk_rows, chunk_size in batch:
             _check_layers(data[at : at + chunk_size], at, size, layers, chunk_rows)
@@ -125,12 +126,6 @@ def _chunks(
     if rows != count or sum(size for _, size in chunks) > table - start - 8:
         raise damaged
     return chunks
-
-
-def _batches(chunks: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
-    """A chunk for each thread."""
-    threads = thread_budget()
-    return (chunks[first : first + threads] for first in range(0, len(chunks), threads))
 
 
 def _check_layers(chunk: memoryview, at: int, record_size: int, layers: int, rows: int) -> None:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-
-T = TypeVar("T")
 
 _GRAIN_BYTES = 1 << 18  # of text to parse; less is not worth waking a thread
 _COPY_GRAINS = 8  # bytes that are only moved go this many times faster
@@ -39,7 +37,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_threads(
+def in_threads[T](
     work: Callable[[Any], T], items: Sequence[Any], copied: int | None = None
 ) -> list[T]:
     """`work` on each item. It must release the GIL to gain.
@@ -75,7 +73,7 @@ def in_threads(
     return [results.pop(place) for place in range(len(items))]
 
 
-def in_ranges(work: Callable[[int, int], T], rows: int, row_size: int) -> list[T]:
+def in_ranges[T](work: Callable[[int, int], T], rows: int, row_size: int) -> list[T]:
     """`work(first, stop)` over rows of `row_size` bytes that need little more than copying."""
     parts = min(part_count(rows * row_size // _COPY_GRAINS), rows)
     if parts <= 1:

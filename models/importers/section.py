@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,7 +12,6 @@ from .errors import Refusal
 
 MAX_BYTES = 4 << 20  # The longest published config has 30 kB.
 REQUIRED: Any = object()
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Section:
             if key not in self._read and key not in without_effect:
                 raise self.refusal(key, "this setting is not supported")
 
-    def build(self, make: Callable[..., T], **fields: Any) -> T:
+    def build[T](self, make: Callable[..., T], **fields: Any) -> T:
         """Settings from values of this section, which their own checks may refuse."""
         try:
             return make(**fields)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import platformdirs
 from starlette.requests import Request
@@ -27,8 +27,6 @@ from .replies import JobStatus, status_of
 from .runner import Runner
 from .store import Policy, Store, room_for
 from .table import StoreError
-
-T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
@@ -175,7 +173,7 @@ class Desk:
         """A transfer holds little memory, but counts among the requests in flight."""
         trace.held.callback(self._service.admission.admit(self._limits).release)
 
-    async def _with_job(self, request: Request, use: Callable[[Store, Job], T]) -> T:
+    async def _with_job[T](self, request: Request, use: Callable[[Store, Job], T]) -> T:
         """Another key's job is as unknown as one that never was."""
         store, caller = await self._open(), request.scope["trace"].caller
 

@@ -22,16 +22,23 @@ class Buildah:
         return done.stdout.strip()
 
     def stand_in_base(self):
-        """Debian with its own Python, whose pip trusts the certificates that this host does."""
+        """Debian with conda-forge's Python, whose pip trusts the certificates that this host does.
+
+        Debian's own Python is too old.
+        """
         container = self("from", "scratch")
         root = self("mount", container)
-        packages = "--include=python3,python3-venv,ca-certificates"
-        command = [program("debootstrap"), "--variant=minbase", packages, "bookworm", root]
-        subprocess.run(command, check=True)
+        command = [program("debootstrap"), "--variant=minbase", "--include=ca-certificates"]
+        subprocess.run([*command, "trixie", root], check=True)
+        command = [program("micromamba"), "create", "--yes", "--quiet", "--always-copy"]
+        command += ["--prefix", f"{root}/opt/python", "--relocate-prefix", "/opt/python"]
+        command += ["--override-channels", "--channel", "conda-forge"]
+        version = (ROOT / ".python-version").read_text().strip()
+        subprocess.run([*command, f"python={version}"], check=True)
         if certificates := os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile:
             shutil.copy(certificates, f"{root}/etc/host-certificates.pem")
             self("config", "--env", "PIP_CERT=/etc/host-certificates.pem", container)
-        self("config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
+        self("config", "--env", "PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
         self("commit", "--rm", container, "stand-in")
         return "stand-in"
 

@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 @pytest.mark.long
 def test_there_is_one_cuda_major_version_and_it_is_the_one_the_image_states():
     command = [sys.executable, "-m", "uv", "pip", "compile", "--system-certs", "--no-annotate"]
-    command += ["--no-header", "--python-version=3.11", "--python-platform=x86_64-manylinux_2_36"]
+    command += ["--no-header", "--python-platform=x86_64-manylinux_2_36"]
     pins = subprocess.check_output(
         [*command, "requirements.txt", "requirements-gpu.txt"], cwd=ROOT, text=True
     )

@@ -1,6 +1,6 @@
 """Really builds the CPU image, starts it and labels a file through it: `make test-image`.
 
-The base is `IMAGE_BASE` if that is set, or else a stand-in made with debootstrap.
+The base is `IMAGE_BASE` if that is set, or else a stand-in made with debootstrap and micromamba.
 """
 
 import os

@@ -1,20 +1,22 @@
 VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install --disable-pip-version-check
 READY := .venv/.ready
 DEV_READY := .venv/.dev-ready
 IS_VERSION := -c 'import sys; sys.exit("%d.%d" % sys.version_info[:2] != "$(VERSION)")' 2>/dev/null
 
-.PHONY: run test test-long test-gpu test-image benchmark lint venv
+.PHONY: run test test-long test-gpu test-image benchmark lint venv install-dev
 
 # Options for the server go in ARGS, as in `make run ARGS="--port 9000"`.
 run: $(READY)
 	$(BIN)/pointserve serve $(ARGS)
 
+# Idle OpenMP threads would spin on the cores that the other workers need.
 test: $(DEV_READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# Soak, huge-file, install and image runs.
+# Soak, huge-file, install and image runs. One at a time, since they measure time and memory.
 test-long: $(DEV_READY)
 	$(BIN)/pytest -m long $(ARGS)
 
@@ -39,6 +41,8 @@ lint: $(DEV_READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
+install-dev: $(DEV_READY)
+
 # An environment with nothing in it yet, unless there is one of the right Python.
 venv:
 	@$(BIN)/python $(IS_VERSION) && exit; \
@@ -52,9 +56,9 @@ venv:
 
 $(READY): .python-version pyproject.toml requirements.txt
 	@$(MAKE) --no-print-directory venv
-	$(BIN)/pip install --disable-pip-version-check -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(DEV_READY): $(READY) requirements-dev.txt
-	$(BIN)/pip install --disable-pip-version-check -r requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
 	touch $@

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..ops.cpu.grouping import interpolate
+from ..ops.cpu.largest import largest, largest_interpolated
 from ..ops.jit import kernel
 from .arrays import kernel_input
 from .frame import Frame
@@ -18,8 +18,7 @@ from .surface import face_centroids
 from .voxels import Voxels
 
 _DECIMALS = 4  # of a confidence; more would mean nothing, and double the size of a JSON reply
-_CHUNK_VALUES = 1 << 21  # Probabilities held at once, however large the file.
-_FEWEST_COLUMNS = 4  # A row's neighbours take room too.
+_CHUNK_ROWS = 1 << 19  # whose neighbours are held at once, however large the file
 
 
 def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
@@ -30,23 +29,8 @@ def targets(shape: Shape, on: On) -> tuple[NDArray[np.float64], Rows]:
     return centroids, finite_rows(centroids)
 
 
-@kernel()
-def _best(probabilities: Any) -> Any:
-    """`max` along rows, which takes PyTorch several times as long when they are short."""
-    labels = np.empty(len(probabilities), np.int32)
-    confidence = np.empty(len(labels), np.float32)
-    for row in range(len(labels)):
-        label, best = 0, probabilities[row, 0]
-        for column in range(1, probabilities.shape[1]):
-            value = probabilities[row, column]
-            label = column if value > best else label
-            best = max(best, value)
-        labels[row], confidence[row] = label, best
-    return labels, confidence
-
-
 def best_labels(probabilities: Tensor | NDArray[np.float32]) -> Labels:
-    labels, confidence = _best(kernel_input(np.asarray(probabilities), np.float32))
+    labels, confidence = largest(kernel_input(np.asarray(probabilities), np.float32))
     return labels, confidence.round(_DECIMALS)
 
 
@@ -63,14 +47,13 @@ def interpolate_labels(
     # A model that takes all its labels from one group leaves most classes at zero.
     classes = np.flatnonzero(probabilities.numpy().any(axis=0))
     used = probabilities.numpy().take(classes, axis=1)
-    step = max(_CHUNK_VALUES // max(len(classes), _FEWEST_COLUMNS), 1)
-    for start in range(0, len(places if isinstance(usable, slice) else usable), step):
-        chunk = slice(start, start + step)
+    for start in range(0, len(places if isinstance(usable, slice) else usable), _CHUNK_ROWS):
+        chunk = slice(start, start + _CHUNK_ROWS)
         rows = chunk if isinstance(usable, slice) else usable[chunk]
         nearest = three_nearest(seen, frame.normalize(places[rows]))
-        columns, confidence[rows] = best_labels(interpolate(used, *nearest))
-        labels[rows] = classes[columns]
-    return labels, confidence
+        columns, confidence[rows] = largest_interpolated(used, *nearest)
+        labels[rows] = classes.take(columns)
+    return labels, confidence.round(_DECIMALS, out=confidence)
 
 
 def nearest_rows(

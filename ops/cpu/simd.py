@@ -222,6 +222,18 @@ def key_values(_: Any, keys: Any) -> Any:
 
 
 @intrinsic
+def key_value(_: Any, key: Any) -> Any:
+    """The value of one key."""
+
+    def emit(builder: Any, key: Any) -> Any:
+        int32, int64 = ir.IntType(32), ir.IntType(64)
+        high = builder.trunc(builder.lshr(builder.bitcast(key, int64), int64(32)), int32)
+        return builder.bitcast(builder.sub(high, int32(KEY_BIAS)), ir.FloatType())
+
+    return lowered(types.float32(types.float64), emit)
+
+
+@intrinsic
 def key_tag(_: Any, key: Any) -> Any:
     """The tag of one key, as a signed number."""
     return lowered(

@@ -87,12 +87,15 @@ class _Side:
     """A server, as one client on a kept connection or many clients see it."""
 
     def __init__(self, port: int) -> None:
-        self._port, self._connection = port, socket.create_connection(("127.0.0.1", port))
+        self._port, self._connection = port, None
 
     def close(self) -> None:
-        self._connection.close()
+        if self._connection:
+            self._connection.close()
 
     def ask(self, request: bytes) -> bytes:
+        # Not sooner: a server drops a connection that stays silent while the others start.
+        self._connection = self._connection or socket.create_connection(("127.0.0.1", self._port))
         return ask(self._connection, request)
 
     def flood(self, requests: Sequence[bytes], waits: list[list[float]]) -> dict[int, int]:

@@ -23,12 +23,17 @@ def _ask_for_huge_pages(room: Bytes) -> None:
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
+class _Stream(io.BytesIO):
+    def close(self) -> None:
+        """The collector may come here before it frees a view, and closing would print an error."""
+
+
 class Output:
     """Room for a file, of which the first `size` bytes are filled."""
 
     def __init__(self, room: int) -> None:
         # BytesIO takes over a `bytes` that nothing else holds, and gives its own away at the end.
-        self._stream = io.BytesIO(_unfilled_bytes(None, room))
+        self._stream = _Stream(_unfilled_bytes(None, room))
         self.size = 0
         if room >= _HUGE_BYTES:
             _ask_for_huge_pages(self.rest())

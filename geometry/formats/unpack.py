@@ -28,7 +28,7 @@ def unpack_file(file: io.FileIO, size: int, limits: Limits) -> memoryview:
     content = io.BytesIO()
     while content.write(file.read(1 << 20)):
         limits.check(size=content.tell())
-    return _unzipped(content.getbuffer(), limits)
+    return _unzipped(memoryview(content.getvalue()), limits)
 
 
 def _fill(descriptor: int, data: memoryview, at: int, stop: int) -> int:
@@ -54,4 +54,4 @@ def _gunzip(data: memoryview, limits: Limits) -> memoryview:
         raise ReadError("truncated", f"the gzip data is cut short at byte {len(data):,}") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise ReadError("not_this_format", f"the gzip data is damaged: {error}") from None
-    return content.getbuffer()
+    return memoryview(content.getvalue())

@@ -50,7 +50,7 @@ class Table:
             create_private(path).close()  # SQLite gives its journal the same mode.
         with _opening(path):
             self._database = sqlite3.connect(
-                path, _LOCK_PATIENCE, isolation_level=None, check_same_thread=False
+                path, timeout=_LOCK_PATIENCE, isolation_level=None, check_same_thread=False
             )
             try:
                 self._lock_and_check(path)

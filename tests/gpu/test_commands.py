@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -49,7 +50,7 @@ def test_doctor_prints_versions_and_every_check(capsys, folder):
     status, out, _ = command(capsys, "doctor", folder)
     lines = [line.split() for line in out.splitlines()]
     assert status == 0
-    assert ["torch", torch.__version__] in lines and "NVIDIA driver" in out and "NVRTC" in out
+    assert ["torch", version("torch")] in lines and "NVIDIA driver" in out and "NVRTC" in out
     assert all([name, "ok"] in lines for name in (*KERNELS, *NETWORKS, str(folder)))
 
 

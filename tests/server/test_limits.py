@@ -17,6 +17,8 @@ from tests.server.harness import CUBE, HELD, Server, assert_problem, cloud_ply, 
 SEGMENT = "/v1/segment"
 MIB = 1 << 20
 MAX_BYTES, MAX_POINTS, MAX_REQUESTS = 16 * MIB, 1_000_000, 4
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+POST = b"POST /v1/segment HTTP/1.1\r\nHost: localhost\r\n"
 
 
 @pytest.fixture(scope="module")
@@ -130,14 +132,12 @@ def test_a_full_server_refuses_at_once_and_still_answers_probes(small, switches)
             assert_problem(refusal, 429, "overloaded")
             refused = small.metric("pointserve_requests_total", status="429")
             with small.connect() as connection:  # It stays open, and in step.
-                head = (
-                    b"POST /v1/segment HTTP/1.1\r\nX-Request-ID: again\r\nContent-Length: 5\r\n\r\n"
-                )
+                head = POST + b"X-Request-ID: again\r\nContent-Length: 5\r\n\r\n"
                 for _ in range(3):
                     connection.sendall(head + b"GET")
                     assert read_reply(connection).json()["request_id"] == "again"
                     connection.sendall(b" /")
-                connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+                connection.sendall(HEALTH)
                 assert read_reply(connection).is_success
             usual = small.client.post(SEGMENT, content=[CUBE])
             assert (usual.status_code, usual.json()["detail"]) == (429, refusal.json()["detail"])
@@ -156,11 +156,11 @@ def test_a_full_server_refuses_at_once_and_still_answers_probes(small, switches)
 
 
 def test_a_burst_fills_the_free_places_and_the_rest_keep_their_connections(small):
-    request = b"POST /v1/segment HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(CUBE), CUBE)
+    request = POST + b"Content-Length: %d\r\n\r\n%s" % (len(CUBE), CUBE)
     with ExitStack() as stack:
         connections = [stack.enter_context(small.connect()) for _ in range(3 * MAX_REQUESTS)]
         for connection in connections:
-            connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            connection.sendall(HEALTH)
             assert read_reply(connection).is_success
         small.process.send_signal(signal.SIGSTOP)  # so that it finds them all at once
         for connection in connections:
@@ -173,7 +173,7 @@ def test_a_burst_fills_the_free_places_and_the_rest_keep_their_connections(small
 
 
 def test_after_a_refusal_only_a_request_that_has_begun_must_hurry(hasty, switches):
-    refused = b"POST /v1/segment HTTP/1.1\r\nContent-Length: 1\r\n\r\nv"
+    refused = POST + b"Content-Length: 1\r\n\r\nv"
     with ExitStack() as stack, holding(switches):
         for _ in range(MAX_REQUESTS):
             stack.enter_context(send_held(hasty))
@@ -185,7 +185,7 @@ def test_after_a_refusal_only_a_request_that_has_begun_must_hurry(hasty, switche
         partial.sendall(b"POST /v1/seg")
         with suppress(ConnectionResetError):
             assert partial.recv(1) == b""
-        idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        idle.sendall(HEALTH)
         assert read_reply(idle).is_success
 
 
@@ -307,7 +307,7 @@ def test_an_idle_connection_outlives_the_client_timeout(hasty):
         connection.sendall(CUBE)
         assert read_reply(connection).is_success
         time.sleep(2)
-        connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        connection.sendall(HEALTH)
         assert read_reply(connection).is_success
 
 

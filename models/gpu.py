@@ -4,17 +4,19 @@ import copy
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from ..geometry.errors import InputError
-from ..ops.cuda import tables
+from ..ops.cuda import runtime, tables
+from ..ops.cuda.index import reusing_indexes
 from ..ops.selfcheck import Check, difference, op_checks
 from .device import DeviceError, fatal_error, first_line, raise_if_broken
 from .graphs import Columns, Graphs, drop_graphs
+from .networks import Network
 
 # TorchScript turns every exception into a RuntimeError, so only the text tells.
 _OUT_OF_MEMORY = re.compile(r"out of memory|CUDA_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED")
@@ -56,9 +58,13 @@ def _turn(device: torch.device) -> threading.Lock:
     return threading.Lock()
 
 
-def _run(engine: Callable[..., Tensor], offsets: Tensor, columns: Columns) -> Tensor:
+def _run(
+    engine: Callable[..., Tensor], built_in: bool, offsets: Tensor, columns: Columns
+) -> Tensor:
+    """An operator's own network may move its points in place, and ours never do."""
     points, features, *cells = columns
-    return engine(points, features, offsets, *cells)
+    with reusing_indexes() if built_in else nullcontext():
+        return engine(points, features, offsets, *cells)
 
 
 class GpuEngine:
@@ -85,7 +91,7 @@ class GpuEngine:
         _forbid_rounded_products()
         _check_ops(device, half)
         try:
-            self._engine = build()
+            self._run = partial(_run, build(), isinstance(network, Network))
         except RuntimeError as error:
             if not _OUT_OF_MEMORY.search(first_line(error)):
                 raise
@@ -118,7 +124,7 @@ class GpuEngine:
         finally:
             self._checking = False
         if self._recordable and self._graphs is None:
-            self._graphs = Graphs(partial(_run, self._engine), self.device)
+            self._graphs = Graphs(self._run, self.device)
 
     def _check(self, logits: Tensor, *inputs: Tensor | None) -> None:
         with torch.inference_mode():
@@ -155,9 +161,9 @@ class GpuEngine:
         graphs = self._graphs if points.is_cpu and not self._checking else None
         if graphs is not None and (logits := graphs.replay(offsets, given)) is not None:
             return logits
-        with tables.keeping({}):
+        with runtime.current_device(self.device), tables.keeping({}):
             there = [None if column is None else column.to(self.device) for column in given]
-            return _run(self._engine, offsets, there).to(points.device)
+            return self._run(offsets, there).to(points.device)
 
     def _try(self, offsets: Tensor, points: Tensor, *columns: Tensor | None) -> Tensor | None:
         """None if memory ran out. The exception ends here, as its traceback holds tensors."""

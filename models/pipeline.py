@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -130,7 +130,7 @@ def _as_shape(source: Source, options: Options) -> Shape:
     if isinstance(source, Shape):
         return source
     if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        return read(source, options.format, columns=options.columns)
+        return read(cast(Any, source), options.format, columns=options.columns)
     if is_open3d(source):
         return from_open3d(source)
     if isinstance(source, Tensor):

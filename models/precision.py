@@ -1,5 +1,7 @@
 """Half precision: wide matrix products, and the features that they give, in float16."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -28,7 +30,7 @@ def halve(network: nn.Module) -> nn.Module:
     of fused attention, and the last layer, whose rounding would make ties between classes.
     """
     products = Affine | FoldedConvolution | nn.Linear
-    layers = [layer for layer in network.modules() if isinstance(layer, products)]
+    layers: list[Any] = [layer for layer in network.modules() if isinstance(layer, products)]
     for layer in layers[:-1]:
         if min(layer.weight.shape[-2:]) >= _NARROW:
             layer.half()

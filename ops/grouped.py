@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .checks import check_features, check_rows, check_tensor
 from .cpu import grouped as kernels
+from .cuda.fused import TILE
 from .everywhere import define
 from .grouping import group_naive, neighbour_offsets
 
@@ -87,4 +88,5 @@ define(
     lambda vkq, points, rows, *maps: grouped_attention_naive(
         vkq, points, rows, GroupedWeights(*maps)
     ),
+    suits_gpu=lambda vkq, points, rows, *maps: max(rows.shape[1], maps[1].shape[1]) <= TILE,
 )

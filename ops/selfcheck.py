@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .attention import AttentionWeights, vector_attention, vector_attention_naive
 from .dense import add_layer_norm, add_layer_norm_naive, linear, linear_naive
+from .grouped import GroupedWeights, grouped_attention, grouped_attention_naive
 from .grouping import (
     group,
     group_naive,
@@ -55,8 +56,8 @@ def _compare(
     op: Callable[..., Any], twin: Callable[..., Any], device: torch.device, *arguments: Any
 ) -> str | None:
     def moved(value: Any) -> Any:
-        if isinstance(value, AttentionWeights):
-            return AttentionWeights(*map(moved, value))
+        if isinstance(value, AttentionWeights | GroupedWeights):
+            return type(value)(*map(moved, value))
         if not isinstance(value, Tensor):
             return value
         is_offsets = op in (farthest_point_sample, knn) and value.dim() == 1
@@ -103,6 +104,9 @@ def op_checks(device: torch.device, half: bool = False) -> Iterator[tuple[str, C
     pooling = features, points, points, rows, weights.position_out
     yield trial(pool_neighbours, pool_neighbours_naive, *pooling)
     yield trial(vector_attention, vector_attention_naive, qkv, points, rows, weights)
+    shapes = (4, 64), (65, 16), (9, 16), (65, 64), (2, 64)
+    grouped = GroupedWeights(*(random(*shape) / shape[0] ** 0.5 for shape in shapes))
+    yield trial(grouped_attention, grouped_attention_naive, qkv, points, rows, grouped)
 
     cells = (lattice.long() + 8).unique(dim=0)[:45]
     clouds = torch.repeat_interleave(offsets.diff())

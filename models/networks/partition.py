@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ... import ops
-from .clusters import cloud_of_rows, group_equal
+from .clusters import cloud_of_rows, cluster_maxima, group_equal
 
 
 class Cells(NamedTuple):
@@ -19,11 +19,18 @@ class Cells(NamedTuple):
     coarser_distances: Tensor  # (n, 3)
 
 
+def _corners(points: Tensor, clouds: Tensor, bounds: Tensor) -> Tensor:
+    """Each cloud's least coordinates. A GPU would reduce a whole segment on one thread."""
+    if points.is_cpu:
+        return torch.segment_reduce(points, "min", offsets=bounds, unsafe=True)
+    return -cluster_maxima(-points, clouds, len(bounds) - 1)
+
+
 def _pool(points: Tensor, offsets: Tensor, size: float) -> tuple[Tensor, Tensor, Tensor]:
     """The occupied cells' mean points and offsets, sorted by z, y and x, and each point's cell."""
     clouds = cloud_of_rows(offsets, points.device)
     bounds = ops.upload(offsets, points.device)
-    corners = torch.segment_reduce(points, "min", offsets=bounds, unsafe=True)
+    corners = _corners(points, clouds, bounds)
     # By a tensor, because a GPU would multiply by a number's inverse, which rounds differently.
     cells = ((points - corners.index_select(0, clouds)) / points.new_full([1], size)).long()
     spans: list[int] = (cells.amax(dim=0) + 1).tolist()

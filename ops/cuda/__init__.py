@@ -13,6 +13,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "interpolate": grouping.interpolate,
     "pool_neighbours": fused.pool_neighbours,
     "vector_attention": fused.vector_attention,
+    "grouped_attention": fused.grouped_attention,
     "linear": products.linear,
     "add_layer_norm": products.add_layer_norm,
     "sparse_convolution": products.sparse_convolution,

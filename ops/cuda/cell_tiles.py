@@ -1,6 +1,7 @@
 """Triton kernels for the tables of a grid of cells: integer work that takes PyTorch many calls."""
 
 # pyright: basic, reportArgumentType=false, reportMissingImports=false
+# pyright: reportGeneralTypeIssues=false
 import triton
 import triton.language as tl
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .runtime import triton_kernels
+from .launcher import launch
 from .tables import upload
 
 _LANES = 256
@@ -13,9 +13,9 @@ def adjacent_cells(keys: Tensor, columns: Tensor, size: int) -> Tensor:
     count = keys.shape[0]
     out = keys.new_empty((count, size**3), dtype=torch.int32)
     if count:
-        triton_kernels("cell_tiles").find_adjacent[(-(-count * size**2 // _LANES),)](
-            keys, columns, out, count, count.bit_length(), size, _LANES
-        )
+        grid, numbers = (-(-count * size**2 // _LANES), 1), (count, count.bit_length())
+        tensors = keys, columns, out
+        launch("cell_tiles.find_adjacent", grid, tensors, numbers, SIZE=size, LANES=_LANES)
     return out
 
 
@@ -26,7 +26,7 @@ def curve_orders(
     count = cells.shape[0]
     keys = cells.new_empty((len(curves), count))
     if count:
-        triton_kernels("cell_tiles").place_cells[-(-count // _LANES), len(curves)](
-            cells, clouds, depths, steps, upload([curves], cells.device), keys, count, _LANES
-        )
+        grid = -(-count // _LANES), len(curves)
+        tensors = cells, clouds, depths, steps, upload([curves], cells.device), keys
+        launch("cell_tiles.place_cells", grid, tensors, (count,), LANES=_LANES)
     return keys.argsort(dim=1).T

@@ -1,5 +1,7 @@
 """Builds the spatial index of ops/cpu/index.py on the GPU, without reading anything back."""
 
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..curve import HILBERT_STEPS
-from .runtime import WARP, program
+from .runtime import WARP, holding, program
 from .tables import upload
 
 _LEAF = WARP  # points
@@ -25,6 +27,17 @@ class Index(NamedTuple):
     lowest_rows: Tensor  # (nodes, 8) int32
     leaf_points: Tensor  # (leaves, 3, 32)
     leaf_rows: Tensor  # (leaves, 32) int32
+
+
+# Each index with its points, so that no others can take their address.
+_built: ContextVar[dict[tuple[int, ...], tuple[Tensor, Index]] | None] = ContextVar(
+    "built", default=None
+)
+
+
+def reusing_indexes() -> AbstractContextManager[None]:
+    """While this is open, each cloud is indexed once, so none may be changed in place."""
+    return holding(_built, {})
 
 
 def node_count(points: int) -> int:
@@ -66,6 +79,14 @@ def curve_order(points: Tensor, offsets: Tensor, sizes: list[int]) -> Tensor:
 
 def build_index(points: Tensor, bounds: list[int]) -> Index:
     """Index one or more clouds, which lie between `bounds`."""
+    if (built := _built.get()) is None:
+        return _build(points, bounds)
+    if (key := (points.data_ptr(), *bounds)) not in built:
+        built[key] = points, _build(points, bounds)
+    return built[key][1]
+
+
+def _build(points: Tensor, bounds: list[int]) -> Index:
     sizes = [stop - start for start, stop in pairwise(bounds)]
     node_bounds = [0, *accumulate(map(node_count, sizes))]
     leaf_bounds = [7 * nodes + cloud for cloud, nodes in enumerate(node_bounds)]

@@ -4,6 +4,7 @@ Sums are in float32, and their order depends on the layer's shape alone, never o
 """
 
 # pyright: basic, reportArgumentType=false, reportMissingImports=false
+# pyright: reportGeneralTypeIssues=false
 import triton
 import triton.language as tl
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .runtime import power_of_two, triton_kernels
+from .launcher import launch
+from .runtime import power_of_two
 from .tables import upload
 
 _SHORTEST = 16  # the shortest side that `tl.dot` takes
@@ -26,6 +27,9 @@ def _product_tile(inputs: int, outputs: int, taps: int, dtype: torch.dtype) -> d
     if step < _SHORTEST:
         step = min(max(power_of_two(taps * inputs), _SHORTEST), 32)
     return {
+        "INPUTS": inputs,
+        "OUTPUTS": outputs,
+        "TAPS": taps,
         "PRECISION": _precision(dtype, taps * inputs),
         "ROWS": 64,
         "COLUMNS": min(max(power_of_two(outputs), _SHORTEST), 64),
@@ -50,9 +54,13 @@ def _multiply(
         taps = 1 if table is None else table.shape[1]
         tile = _product_tile(inputs, outputs, taps, features.dtype)
         grid = -(-count // tile["ROWS"]) * -(-outputs // tile["COLUMNS"])
-        triton_kernels("product_tiles").multiply[(grid,)](
-            *(features, table, weight, bias, residual, out, count),
-            *(inputs, outputs, taps, normalize, activation),
+        launch(
+            "product_tiles.multiply",
+            (grid, 1),
+            (features, table, weight, bias, residual, out),
+            (count,),
+            NORMALIZE=normalize,
+            ACTIVATION=activation,
             **tile,
         )
     return out
@@ -74,8 +82,14 @@ def add_layer_norm(base: Tensor, branch: Tensor, norm: Tensor) -> Tensor:
     if count and width:
         channels = power_of_two(width)
         rows = max(2048 // channels, 1)
-        triton_kernels("product_tiles").add_normalized[(-(-count // rows),)](
-            base, branch, norm, out, count, width, rows, channels
+        launch(
+            "product_tiles.add_normalized",
+            (-(-count // rows), 1),
+            (base, branch, norm, out),
+            (count,),
+            WIDTH=width,
+            ROWS=rows,
+            CHANNELS=channels,
         )
     return out
 
@@ -85,6 +99,7 @@ def _attention_tile(depth: int, dtype: torch.dtype) -> dict[str, Any]:
     channels = max(power_of_two(depth), _SHORTEST)
     small = channels * dtype.itemsize <= 64
     return {
+        "DEPTH": depth,
         "PRECISION": _precision(dtype, depth),
         "QUERIES": 128 if small else 64,
         "KEYS": 64 if small else 32,
@@ -104,7 +119,13 @@ def patch_attention(
         tile = _attention_tile(width // heads, qkv.dtype)
         grid = patches.shape[0] * -(-size // tile["QUERIES"]) * heads
         patches = upload(patches, qkv.device) if patches.is_cpu else patches
-        triton_kernels("product_tiles").attend_patch[(grid,)](
-            qkv, order, patches, out, scale / math.log(2), heads, width // heads, size, **tile
+        launch(
+            "product_tiles.attend_patch",
+            (grid, 1),
+            (qkv, order, patches, out),
+            (scale / math.log(2),),
+            HEADS=heads,
+            SIZE=size,
+            **tile,
         )
     return out

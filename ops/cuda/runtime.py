@@ -1,9 +1,9 @@
-"""Compiles CUDA C++ with NVRTC, and launches it on PyTorch's current stream. Loads Triton's too."""
+"""Compiles CUDA C++ with NVRTC, and launches it on PyTorch's current stream."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +18,7 @@ WARP = 32
 _BLOCK = 256  # threads, unless a kernel has reason to choose
 _LEGACY_STREAM = 1  # The default stream's own name; 0 can be set to mean another.
 _HERE = Path(__file__).parent
+_current: ContextVar[torch.device | None] = ContextVar("current", default=None)
 
 
 @cache
@@ -43,13 +44,6 @@ def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="pointserve-")
 
 
-@cache
-def triton_kernels(name: str) -> Any:
-    """A module of this folder, imported late because PyTorch's CPU build comes without Triton."""
-    os.environ.setdefault("TRITON_CACHE_DIR", str(cache_folder("triton")))
-    return import_module(f".{name}", __package__)
-
-
 def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
@@ -61,13 +55,27 @@ def has_tensor_cores(device: torch.device) -> bool:
 
 
 @contextmanager
-def current_device(device: torch.device) -> Iterator[None]:
-    """Make a GPU the calling thread's own, for PyTorch and for the driver."""
+def holding[T](variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def current_device(device: torch.device) -> AbstractContextManager[None]:
+    """Make a GPU the calling thread's own, for PyTorch and for the driver. Nesting is cheap."""
+    return nullcontext() if _current.get() == device else _switch_to(device)
+
+
+@contextmanager
+def _switch_to(device: torch.device) -> Iterator[None]:
     with torch.cuda.device(device):
         # PyTorch gives a thread a context only with its first call of the CUDA runtime, and a
         # tensor served from the allocator's cache makes none.
         _core().Device(device.index).set_current()
-        yield
+        with holding(_current, device):
+            yield
 
 
 class Program:

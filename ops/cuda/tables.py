@@ -1,24 +1,21 @@
 """Copies small integer tables from the host to a GPU."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
+from .runtime import holding
+
 Uploads = dict[tuple[bytes, torch.Size], Tensor]
 _kept: ContextVar[Uploads | None] = ContextVar("kept", default=None)
 
 
-@contextmanager
-def keeping(uploads: Uploads) -> Iterator[None]:
+def keeping(uploads: Uploads) -> AbstractContextManager[None]:
     """While this is open, equal tables share the one copy in `uploads`. Stay on one stream."""
-    token = _kept.set(uploads)
-    try:
-        yield
-    finally:
-        _kept.reset(token)
+    return holding(_kept, uploads)
 
 
 def upload(values: Tensor | Sequence[Sequence[int]], device: torch.device) -> Tensor:

@@ -31,7 +31,7 @@ def matrix_row(
 
 
 @triton.jit
-def _project(
+def project(
     matrix: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
@@ -93,10 +93,64 @@ def pool(
         x = _offset(points, row, centres, centre, present, 0)
         y = _offset(points, row, centres, centre, present, 1)
         z = _offset(points, row, centres, centre, present, 2)
-        value = _project(position, x, y, z, channel, WIDTH)
+        value = project(position, x, y, z, channel, WIDTH)
         best = tl.maximum(best, value + gather(features, row * WIDTH, present, channel, WIDTH))
     wanted = (centre < count)[:, None] & (channel < WIDTH)[None, :]
     tl.store(out + centre[:, None] * WIDTH + channel[None, :], best, mask=wanted)
+
+
+@triton.jit
+def neighbour_pairs(
+    points: tl.tensor,
+    rows: tl.tensor,
+    count: tl.tensor,
+    K: tl.constexpr,
+    POINTS: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Each line of a tile: its point, its neighbour, whether there is one, and the way there."""
+    pair = tl.arange(0, POINTS * SLOTS)
+    point, slot = tl.program_id(0).to(tl.int64) * POINTS + pair // SLOTS, pair % SLOTS
+    row = tl.load(rows + point * K + slot, mask=(point < count) & (slot < K), other=-1)
+    present = (row >= 0) & (row < count)
+    x = _offset(points, row, points, point, present, 0)
+    y = _offset(points, row, points, point, present, 1)
+    z = _offset(points, row, points, point, present, 2)
+    return point, row, present, x, y, z
+
+
+@triton.jit
+def slot_softmax(
+    scores: tl.tensor,
+    K: tl.constexpr,
+    POINTS: tl.constexpr,
+    SLOTS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    """Over each point's K lines, as (POINTS, SLOTS, COLUMNS)."""
+    slot = tl.arange(0, POINTS * SLOTS) % SLOTS
+    scores = tl.where((slot < K)[:, None], scores, float("-inf"))
+    scores = tl.reshape(scores, (POINTS, SLOTS, COLUMNS))
+    shares = tl.exp(scores - tl.expand_dims(tl.max(scores, axis=1), 1))
+    return shares / tl.expand_dims(tl.sum(shares, axis=1), 1)
+
+
+@triton.jit
+def store_rows(
+    out: tl.tensor,
+    total: tl.tensor,
+    norm: tl.tensor,
+    column: tl.tensor,
+    held: tl.tensor,
+    count: tl.tensor,
+    WIDTH: tl.constexpr,
+    POINTS: tl.constexpr,
+) -> None:
+    """Writes the `held` columns of the tile's points, after a norm and ReLU."""
+    own = tl.program_id(0).to(tl.int64) * POINTS + tl.arange(0, POINTS)
+    total = total * matrix_row(norm, 0, column, WIDTH) + matrix_row(norm, 1, column, WIDTH)
+    wanted = (own < count)[:, None] & held[None, :]
+    tl.store(out + own[:, None] * WIDTH + column[None, :], relu(total), mask=wanted)
 
 
 @triton.jit
@@ -131,14 +185,7 @@ def attend(
     COLUMNS: tl.constexpr,
 ) -> None:
     """A tile has a line for each of POINTS x SLOTS pairs. SLOTS pads K, and HIDDEN pads GROUPS."""
-    first = tl.program_id(0).to(tl.int64) * POINTS
-    pair = tl.arange(0, POINTS * SLOTS)
-    point, slot = first + pair // SLOTS, pair % SLOTS
-    row = tl.load(rows + point * K + slot, mask=(point < count) & (slot < K), other=-1)
-    present = (row >= 0) & (row < count)
-    dx = _offset(points, row, points, point, present, 0)
-    dy = _offset(points, row, points, point, present, 1)
-    dz = _offset(points, row, points, point, present, 2)
+    point, row, present, dx, dy, dz = neighbour_pairs(points, rows, count, K, POINTS, SLOTS)
     x = _encode(position_in, dx, dy, dz, 0)
     y = _encode(position_in, dx, dy, dz, 1)
     z = _encode(position_in, dx, dy, dz, 2)
@@ -149,7 +196,7 @@ def attend(
     )
     for start in range(0, WIDTH, CHANNELS):
         channel = start + tl.arange(0, CHANNELS)
-        relation = _project(position_out, x, y, z, channel, WIDTH)
+        relation = project(position_out, x, y, z, channel, WIDTH)
         relation += gather(qkv, (3 * row + 1) * WIDTH, present, channel, WIDTH)
         relation -= gather(qkv, 3 * point * WIDTH, point < count, channel, WIDTH)
         relation *= matrix_row(relation_norm, 0, channel, WIDTH)
@@ -162,20 +209,13 @@ def attend(
     weights = gather(score_out, unit * GROUPS, unit < GROUPS, column % GROUPS, GROUPS)
     scores = tl.dot(relu(hidden), weights, input_precision="ieee")
     scores += matrix_row(score_out, GROUPS, column % GROUPS, GROUPS)
-    scores = tl.where((slot < K)[:, None], scores, float("-inf"))
-    scores = tl.reshape(scores, (POINTS, SLOTS, COLUMNS))
-    shares = tl.exp(scores - tl.max(scores, axis=1)[:, None, :])
-    shares /= tl.sum(shares, axis=1)[:, None, :]
+    shares = slot_softmax(scores, K, POINTS, SLOTS, COLUMNS)
 
     SPAN: tl.constexpr = COLUMNS // GROUPS * GROUPS
-    own = first + tl.arange(0, POINTS)
     for begin in range(0, WIDTH, SPAN):
         part = begin + column
-        values = _project(position_out, x, y, z, part, WIDTH)
+        values = project(position_out, x, y, z, part, WIDTH)
         values += gather(qkv, (3 * row + 2) * WIDTH, present, part, WIDTH)
         total = tl.sum(shares * tl.reshape(values, (POINTS, SLOTS, COLUMNS)), axis=1)
-        total = total * matrix_row(output_norm, 0, part, WIDTH) + matrix_row(
-            output_norm, 1, part, WIDTH
-        )
-        wanted = (own < count)[:, None] & ((column < SPAN) & (part < WIDTH))[None, :]
-        tl.store(out + own[:, None] * WIDTH + part[None, :], relu(total), mask=wanted)
+        held = (column < SPAN) & (part < WIDTH)
+        store_rows(out, total, output_norm, part, held, count, WIDTH, POINTS)

@@ -1,7 +1,7 @@
 """Run by test_compile.py: compiles the Triton kernels for a GPU, through their real launch code.
 
-Arguments: the architecture, then `neighbours,width,k,type` or `patches,width,heads,type` for each
-layer. Prints a line for each kernel.
+Arguments: the architecture, then `neighbours,width,k,type`, `groups,width,k,type` or
+`patches,width,heads,type` for each layer. Prints a line for each kernel.
 """
 
 import json
@@ -15,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import JITFunction, driver
 
 from pointserve.ops.cuda import cells, fused, products
+from pointserve.ops.grouped import score_columns
 
 from .binaries import resources
 
@@ -28,6 +29,15 @@ def neighbour_block(features, k, skipped):
     rows = torch.empty(count, k, dtype=torch.int64)
     fused.pool_neighbours(features, points, points, rows, weights[1])
     fused.vector_attention(features.repeat(1, 3), points, rows, *weights)
+
+
+def group_block(features, k, skipped):
+    count, width = features.shape
+    span = score_columns(width // 8)
+    shapes = (4, width), (width + 1, span), (width // 8 + 1, span), (width + 1, width), (2, width)
+    points = torch.empty(skipped + count, 3)[skipped:]
+    vkq, rows = features.new_empty(count, width + 2 * span), torch.empty(count, k).long()
+    fused.grouped_attention(vkq, points, rows, *map(torch.empty, shapes))
 
 
 def patch_block(features, heads, skipped):
@@ -44,7 +54,7 @@ def patch_block(features, heads, skipped):
     products.linear(features, empty(width, width), empty(width), False, "relu", features)
 
 
-BLOCKS = {"neighbours": neighbour_block, "patches": patch_block}
+BLOCKS = {"neighbours": neighbour_block, "groups": group_block, "patches": patch_block}
 
 
 def main():

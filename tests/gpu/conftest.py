@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from pointserve.models import device, engine, gpu
 from pointserve.ops import selfcheck
+from pointserve.ops.cuda import runtime
 from tests.ops.backends import backend as backend
 
 from .emulator import emulated_gpu, require_emulator
@@ -34,6 +37,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(engine, "choose_device", lambda name: torch.device("cuda", 0))
     monkeypatch.setattr(engine, "GpuEngine", OnTheCpu)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda device=None: None)
+    monkeypatch.setattr(runtime, "current_device", lambda _: nullcontext())
     monkeypatch.setattr(selfcheck, "_LARGEST", 400)
     monkeypatch.setattr(device, "_fatal", None)
     gpu._check_ops.cache_clear()

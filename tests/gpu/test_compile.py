@@ -119,3 +119,16 @@ def test_product_kernels(architecture, layer, tmp_path):
 @pytest.mark.parametrize("shape", ["6,2", "32,2", "48,3", "512,32", "512,8"])  # width, heads
 def test_product_kernels_of_any_layer(architecture, shape, kind, tmp_path):
     check_product_kernels(architecture, f"{shape},{kind}", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "layer"),
+    [
+        (120, "48,8,float16"),
+        pytest.param(80, "512,64,float32", marks=pytest.mark.long),
+        pytest.param(90, "512,16,float32", marks=pytest.mark.long),
+    ],
+)
+def test_grouped_kernel(architecture, layer, tmp_path):
+    (kernel,) = compile_triton(architecture, "groups", [layer], tmp_path)
+    assert kernel["shared"] <= 99 << 10

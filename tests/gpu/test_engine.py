@@ -13,7 +13,7 @@ from pointserve.geometry import InputError
 from pointserve.models.device import DeviceError, fatal_error
 from pointserve.models.engine import TorchScriptEngine, start_engine, warming_up
 from pointserve.models.networks import PointTransformerSettings
-from pointserve.ops.cuda import KERNELS, fused, runtime
+from pointserve.ops.cuda import KERNELS, fused, launcher
 from tests.conftest import ROOT
 
 from .emulator import replace_ops
@@ -99,7 +99,8 @@ def test_missing_triton_is_named(pretend_gpu, monkeypatch):
     network = calibrated()
     monkeypatch.delitem(sys.modules, "pointserve.ops.cuda.tiles", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)
-    runtime.triton_kernels.cache_clear()
+    launcher.triton_kernel.cache_clear()
+    monkeypatch.setattr(launcher, "_compiled", {})
     with (
         replace_ops({"pool_neighbours": fused.pool_neighbours}),
         pytest.raises(DeviceError, match=r"pool_neighbours .* cannot run: .*triton"),

@@ -29,7 +29,9 @@ def checkout_environment(folder: Path) -> dict[str, str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.epilog = "--works NAME... and --sizes POINTS... narrow the benchmarks."
+    parser.epilog = (
+        "--works NAME... and --sizes POINTS... narrow the benchmarks; --compiled adds a peer."
+    )
     parser.add_argument("--only", choices=["tests", "training", "benchmarks"])
     args, race_options = parser.parse_known_args()
     steps = {"tests": TESTS, "benchmarks": (*RACES, *race_options)}

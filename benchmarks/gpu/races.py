@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ SIZES = (4_000, 40_000, 100_000, 200_000)
 WORKS = ("ops", *ENTRIES)
 _OP_TARGET = 5  # at TARGET_SIZE, on an H100
 _NEIGHBOURS = 16
+_SECONDS = 1  # of timing for each row
 
 
 # The baseline fuses multiply and add, as the research code does, so near ties may go either way.
@@ -67,31 +69,33 @@ def _print_result(result: Result, most_seconds: float | None = None) -> None:
 
 
 def report(
-    works: Sequence[str], sizes: Sequence[int], device: torch.device, seconds: float
+    works: Sequence[str], sizes: Sequence[int], device: torch.device, compiled: bool = False
 ) -> None:
     _print("Work", "Input", OURS, "Peers", "Ratio", "Targets")
     _print(*["---"] * 6)
     for work in works:
         if work == "ops":
             for race in (race for size in sizes for race in op_races(size, device)):
-                _print_result(run(race, seconds))
+                _print_result(run(race, _SECONDS))
             continue
         for race in networks.races(ENTRIES[work], sizes, device):
             at_target = race.input.split()[0] == size_name(TARGET_SIZE)
-            _print_result(run(race, seconds), ENTRIES[work].most_seconds if at_target else None)
+            result = run(race if compiled else replace(race.quick(), target=None), _SECONDS)
+            _print_result(result, ENTRIES[work].most_seconds if at_target else None)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--works", nargs="+", choices=WORKS, default=WORKS)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, help="points")
+    parser.add_argument("--compiled", action="store_true", help="add the torch.compile peer")
     parser.add_argument("--describe", action="store_true", help="only name the GPU")
     args = parser.parse_args()
     try:
         device = choose_device("cuda")
         print(f"\n{torch.cuda.get_device_name(device)}, torch {torch.__version__}\n")
         if not args.describe:
-            report(args.works, args.sizes, device, seconds=1)
+            report(args.works, args.sizes, device, args.compiled)
     except DeviceError as error:
         sys.exit(str(error))
 

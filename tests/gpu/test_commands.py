@@ -151,7 +151,7 @@ def test_benchmark_on_the_emulator(pretend_gpu, emulated, monkeypatch, capsys):
     monkeypatch.setattr(races, "TARGET_SIZE", 70)
     for name, settings in ("ptv1", V1), ("ptv3", V3):
         monkeypatch.setitem(races.ENTRIES, name, races.ENTRIES[name]._replace(settings=settings))
-    races.report(["ops", "ptv1", "ptv3"], [70], torch.device("cpu"), seconds=0)
+    races.report(["ops", "ptv1", "ptv3"], [70], torch.device("cpu"), compiled=True)
     rows = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines()]
     assert rows[2][4:] == ["4.0x", "5x missed"] and rows[3][4:] == ["6.7x", "5x met"]
     assert rows[-2][2:] == ["3,000.00 ms", "plain 20,000.00 ms", "6.7x", "2x met, 65 ms missed"]

@@ -12,7 +12,9 @@ from pointserve.models.networks import (
     PointTransformerV2Settings,
     PointTransformerV3Settings,
 )
+from pointserve.models.networks.curves import ORDERS
 from pointserve.models.networks.layers import fuse
+from pointserve.models.networks.serialization import Serialization
 from pointserve.models.probes import probe
 from tests.models.small import manifest_of, network_of
 from tests.ops.clouds import offsets_of
@@ -124,6 +126,21 @@ def test_a_gpu_agrees_with_the_cpu(settings, task):
         expected = network(points, features, offsets, cells)
         logits = fuse(network).cuda()(points.cuda(), features.cuda(), offsets, cells.cuda())
     torch.testing.assert_close(logits.cpu(), expected, rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("afresh", [False, True])
+def test_levels_pooled_at_once_are_those_pooled_in_turn(seed, afresh):
+    torch.manual_seed(seed)
+    strides = [3 if afresh else 2, 4, 2, 1 << 40, 1 << 40]
+    plan = Serialization(ORDERS, strides, [16] * 6, seed % 2, afresh, True)
+    sizes = torch.randint(1, 200, (4,)).tolist()
+    sides = 1, 3, 40, 65_534  # The first two run out of bits, and the last has them all.
+    cells = torch.cat([torch.randint(side, (n, 3)) for side, n in zip(sides, sizes, strict=True)])
+    expected = plan(cells.float(), offsets_of(sizes), cells)
+    for plan.cpu_levels in (2, 4, 9):
+        grids = plan(cells.float(), offsets_of(sizes), cells)
+        torch.testing.assert_close(grids, expected, rtol=0, atol=0)
 
 
 def test_an_mlp_in_pieces_gives_the_same_bits():

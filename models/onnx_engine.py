@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,15 @@ def plan_tables(plan: Sequence[Any]) -> dict[str, Tensor]:
     }
 
 
+def load_cuda_libraries() -> None:
+    """The CUDA provider finds only what is loaded already, and PyTorch loads all but cuRAND.
+
+    ONNX Runtime's own `preload_dlls` would print its complaints among a command's results.
+    """
+    with suppress(ImportError, RuntimeError):  # The provider then fails, which is reported.
+        import_module("cuda.pathfinder").load_nvidia_dynamic_lib("curand")
+
+
 def _open_session(graph: bytes | Path, device: torch.device) -> Any:
     import onnxruntime
 
@@ -45,6 +56,7 @@ def _open_session(graph: bytes | Path, device: torch.device) -> Any:
     cannot = f"ONNX Runtime cannot use {device}"
     if _CUDA not in onnxruntime.get_available_providers():
         raise NoCudaProvider(f"{cannot}: install onnxruntime-gpu in place of onnxruntime")
+    load_cuda_libraries()
     providers = [(_CUDA, {"device_id": device.index or 0, "use_tf32": 0}), "CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(graph, options, providers)
     # It lists the provider even where that cannot load, and then settles for the CPU.

@@ -45,6 +45,7 @@ ARG TORCH_CPU_INDEX=
 COPY requirements.txt /opt/
 RUN pip install --no-deps ${TORCH_CPU_INDEX:+--index-url "$TORCH_CPU_INDEX"} \
         "$(grep '^torch==' /opt/requirements.txt)" \
+    && sed -i /^nvidia-/d /opt/requirements.txt \
     && pip install -r /opt/requirements.txt
 COPY --from=package /package /opt/pointserve
 # Whatever writes does so under /cache, so the root can be read-only.

@@ -69,6 +69,12 @@ def first_line(error: BaseException) -> str:
     return lines[0]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """TorchScript turns every exception into a RuntimeError, so only the text tells."""
+    signs = "out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "_STATUS_ALLOC_FAILED"
+    return any(sign in first_line(error) for sign in signs)
+
+
 _fatal: str | None = None
 
 

@@ -1,7 +1,6 @@
 """What running a network on a GPU adds: self-checks, copies, and the ways that a GPU fails."""
 
 import copy
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,12 +13,10 @@ from ..geometry.errors import InputError
 from ..ops.cuda import runtime, tables
 from ..ops.cuda.index import reusing_indexes
 from ..ops.selfcheck import Check, difference, op_checks
-from .device import DeviceError, fatal_error, first_line, raise_if_broken
+from .device import DeviceError, fatal_error, first_line, is_out_of_memory, raise_if_broken
 from .graphs import Columns, Graphs, drop_graphs
 from .networks import Network
 
-# TorchScript turns every exception into a RuntimeError, so only the text tells.
-_OUT_OF_MEMORY = re.compile(r"out of memory|CUDA_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED")
 # As shares of the largest logit. Rounding gives about 1e-6 in fp32, and 2e-3 in half.
 FP32_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-2
 
@@ -93,7 +90,7 @@ class GpuEngine:
         try:
             self._run = partial(_run, build(), isinstance(network, Network))
         except RuntimeError as error:
-            if not _OUT_OF_MEMORY.search(first_line(error)):
+            if not is_out_of_memory(error):
                 raise
             raise DeviceError(f"{device} has too little free memory to load the model") from None
 
@@ -174,7 +171,7 @@ class GpuEngine:
             return self._pass(offsets, points, *columns)
         except Exception as error:
             raise_if_broken(self.device)
-            if _OUT_OF_MEMORY.search(first_line(error)):
+            if is_out_of_memory(error):
                 return None
             if self._checking:
                 fault = f"it cannot run: {first_line(error)}"

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from ..ops.cuda import tables
-from .device import first_line
+from .device import first_line, is_out_of_memory
 
 _log = logging.getLogger(__name__)
 
 MOST_POINTS = 32_768  # A larger pass keeps the GPU busy anyway, and its graph would hold memory.
 MOST_GRAPHS = 32
 PASSES_BEFORE = 3  # Recording takes as long as a few passes, so sizes must first have recurred.
+PASSES_TO_REPLACE = 256  # Among many sizes that recur, recording would otherwise never end.
 _MOST_COUNTED = 4096
 
 Columns = Sequence[Tensor | None]  # points, features and perhaps cells
@@ -59,6 +60,7 @@ class Graphs:
         self._run, self.device, self._works = run, device, True
         self._recordings: OrderedDict[bytes, _Recording] = OrderedDict()
         self._passes: Counter[bytes] = Counter()
+        self._since_recording = 0  # passes
         _all[id(self)] = self
 
     def __len__(self) -> int:
@@ -73,6 +75,7 @@ class Graphs:
         if not self._works or int(offsets[-1]) > MOST_POINTS:
             return None
         key = offsets.numpy().tobytes()
+        self._since_recording += 1
         if key not in self._recordings and not self._recurs(key):
             return None
         with torch.inference_mode(), torch.cuda.stream(_side_stream(self.device)):
@@ -90,10 +93,12 @@ class Graphs:
         if len(self._passes) >= _MOST_COUNTED:
             self._passes.clear()
         self._passes[key] += 1
-        return self._passes[key] > PASSES_BEFORE
+        has_room = len(self) < MOST_GRAPHS or self._since_recording >= PASSES_TO_REPLACE
+        return has_room and self._passes[key] > PASSES_BEFORE
 
     def _record(self, key: bytes, offsets: Tensor, columns: Columns) -> Tensor:
         del self._passes[key]
+        self._since_recording = 0
         columns = [None if c is None else c.to(self.device, copy=True) for c in columns]
         graph, uploads = torch.cuda.CUDAGraph(), tables.Uploads()
         pool = next((other.graph.pool() for other in self._recordings.values()), None)
@@ -107,8 +112,9 @@ class Graphs:
                 finally:
                     graph.capture_end()
             except RuntimeError as error:
-                _log.warning("Going on without CUDA graphs: %s", first_line(error))
-                self._works = False
+                if not is_out_of_memory(error):
+                    _log.warning("Going on without CUDA graphs: %s", first_line(error))
+                    self._works = False
                 self.clear()
                 return answer
         self._recordings[key] = _Recording(graph, columns, logits, uploads)

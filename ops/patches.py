@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from .checks import check_features, check_tensor
 from .cpu import patches as kernels
-from .cuda.products import DEEPEST_HEAD
+from .cuda.products import DEEPEST_HEAD, LARGEST_PATCH
 from .everywhere import define
 
 
@@ -155,8 +155,8 @@ def patch_attention_naive(
 
 
 def _suits_gpu(qkv: Tensor, *rest: Any) -> bool:
-    _, _, _, heads, _, table, _ = rest
-    return table is None and qkv.shape[1] <= 3 * heads * DEEPEST_HEAD
+    _, _, size, heads, _, table, _ = rest
+    return table is None and size <= LARGEST_PATCH and qkv.shape[1] <= 3 * heads * DEEPEST_HEAD
 
 
 define(

@@ -1,16 +1,18 @@
 """The networks' peers on a GPU: the same weights in plain modules, and under `torch.compile`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
 from pointserve import ops
 from pointserve.models.networks import Network
+from pointserve.ops.cuda import runtime, tables
 from pointserve.ops.patches import attend_in_patches
 from pointserve.ops.sparse import sparse_convolution_dense
 
@@ -22,6 +24,25 @@ def _attend(qkv: Tensor, order: Tensor, patches: Tensor, size: int, *rest: Any) 
     """PyTorch's fused attention. The patches of one cloud are equally long, so none is masked."""
     length: Any = torch.sym_min(qkv.shape[0], size)
     return attend_in_patches(qkv, order, patches, length, False, *rest)
+
+
+@contextmanager
+def _swapped(module: ModuleType, **values: Any) -> Iterator[None]:
+    """`mock.patch` takes long enough to show in a small network's time."""
+    before = {name: getattr(module, name) for name in values}
+    vars(module).update(values)
+    try:
+        yield
+    finally:
+        vars(module).update(before)
+
+
+@contextmanager
+def _as_in_our_engine(device: torch.device) -> Iterator[None]:
+    """Where the ops share their set-up, and skip the checks of arguments that wait for the GPU."""
+    with runtime.current_device(device), tables.keeping({}):
+        with _swapped(torch.jit, is_scripting=lambda: True):
+            yield
 
 
 class Plain:
@@ -41,7 +62,7 @@ class Plain:
         exact_picks: bool = False,
     ) -> Tensor:
         """The baseline breaks near ties its own way, so compare answers with `exact_picks`."""
-        theirs = patch.multiple(
+        theirs = _swapped(
             ops,
             farthest_point_sample=(ops if exact_picks else baseline).farthest_point_sample,
             knn=baseline.knn,
@@ -51,7 +72,8 @@ class Plain:
         there = partial(Tensor.to, device=self._device, non_blocking=True)
         with theirs, torch.inference_mode():
             cells = None if cells is None else there(cells)
-            levels = self._network.plan(there(points), offsets, cells)
+            with _as_in_our_engine(self._device):
+                levels = self._network.plan(there(points), offsets, cells)
             plan = [type(level)(*map(there, level)) for level in levels]
             return self._layers(there(features, dtype=self._dtype), plan).to(points.device)
 

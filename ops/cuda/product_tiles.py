@@ -90,7 +90,8 @@ def multiply(
     for start in range(0, TAPS * INPUTS, STEP):
         values = _inputs(features, table, row, real, start, INPUTS, TAPS, STEP)
         if NORMALIZE:
-            values = ((values - mean) * scale).to(values.dtype)
+            wanted = (start + tl.arange(0, STEP) < INPUTS)[None, :]  # Padding could overflow.
+            values = tl.where(wanted, (values - mean) * scale, 0.0).to(values.dtype)
         place = start + tl.arange(0, STEP)[:, None]
         held = (place < TAPS * INPUTS) & (column < OUTPUTS)[None, :]
         weights = tl.load(weight + place * OUTPUTS + column[None, :], mask=held, other=0.0)
@@ -102,8 +103,8 @@ def multiply(
         total = relu(total)
     elif ACTIVATION == "gelu":
         total *= 0.5 + 0.5 * tl.erf(total * 0.7071067811865476)
-    wanted = real[:, None] & (column < OUTPUTS)[None, :]
-    tl.store(out + row[:, None] * OUTPUTS + column[None, :], total, mask=wanted)
+    kept = real[:, None] & (column < OUTPUTS)[None, :]
+    tl.store(out + row[:, None] * OUTPUTS + column[None, :], total, mask=kept)
 
 
 @triton.jit(do_not_specialize=["count"])

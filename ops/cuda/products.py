@@ -13,6 +13,7 @@ from .tables import upload
 
 _SHORTEST = 16  # the shortest side that `tl.dot` takes
 DEEPEST_HEAD = 64  # A deeper one's tiles outgrow shared memory.
+LARGEST_PATCH = 1 << 16  # The grid covers whole patches, however few rows there are.
 
 
 def _precision(dtype: torch.dtype, depth: int) -> str:
@@ -112,7 +113,7 @@ def _attention_tile(depth: int, dtype: torch.dtype) -> dict[str, Any]:
 def patch_attention(
     qkv: Tensor, order: Tensor, patches: Tensor, size: int, heads: int, scale: float, *_: Any
 ) -> Tensor:
-    """With no position table, and heads up to DEEPEST_HEAD."""
+    """With no position table, and within DEEPEST_HEAD and LARGEST_PATCH."""
     count, width = qkv.shape[0], qkv.shape[1] // 3
     out = qkv.new_empty((count, width))
     if count:

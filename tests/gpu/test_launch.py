@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 
 from pointserve.models.engine import TorchScriptEngine
-from pointserve.ops.cuda import KERNELS, runtime
+from pointserve.ops.cuda import KERNELS, index, launcher, runtime
 from tests.conftest import ROOT
 
 from .emulator import gpu_code, require_emulator
@@ -59,3 +60,45 @@ def test_a_pass_reads_nothing_back(task, monkeypatch):
         assert {"sample_farthest", "find_nearest", "attend", "pool"} <= {*launches}
         launches.clear()
     assert counts[0] == counts[1]  # Nothing is launched cloud by cloud.
+
+
+class Recorder:
+    """Stands for a Triton kernel and, with no `arg_names`, for what that compiles."""
+
+    def __init__(self, calls, arg_names=None):
+        self.calls, self.arg_names = calls, arg_names
+
+    def __getitem__(self, grid):
+        return partial(self.run, grid)
+
+    def run(self, grid, *arguments, **constants):
+        self.calls.append("compile" if self.arg_names else (grid, *arguments))
+        return Recorder(self.calls)
+
+
+def test_a_compiled_kernel_serves_only_launches_of_its_kind(monkeypatch):
+    calls, floats = [], torch.zeros(8)
+    kernel = Recorder(calls, ["features", "table", "count", "WIDTH", "ROWS"])
+    monkeypatch.setattr(launcher, "triton_kernel", lambda name: kernel)
+    monkeypatch.setattr(launcher, "_compiled", {})
+
+    def launch(features=floats, table=None, count=1, name="a", width=32):
+        constants = {"ROWS": 64, "num_warps": 4, "WIDTH": width}
+        launcher.launch(name, (count, 2), (features, table), (count,), **constants)
+        return calls[-1]
+
+    assert launch() == "compile"
+    assert launch(floats[4:], count=7) == ((7, 2, 1), floats[4:].data_ptr(), None, 7, 32, 64)
+    others = launch(floats[1:]), launch(floats.half()), launch(table=floats)
+    assert {*others, launch(name="b"), launch(width=48)} == {"compile"}
+
+
+def test_a_pass_indexes_each_cloud_once(monkeypatch):
+    monkeypatch.setattr(index, "_build", lambda points, bounds: object())
+    points = torch.rand(9, 3)
+    with index.reusing_indexes():
+        first = index.build_index(points, [0, 9])
+        assert index.build_index(points, [0, 9]) is first
+        others = [index.build_index(points, [0, 4, 9])]
+        others += [index.build_index(torch.rand(9, 3), [0, 9]) for _ in range(5)]
+    assert len({first, *others, index.build_index(points, [0, 9])}) == 8

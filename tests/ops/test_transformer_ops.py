@@ -133,6 +133,11 @@ def test_patch_attention_matches_twin(device, sizes, size, heads, depth, bound):
         close(ops.patch_attention(*arguments), ops.patch_attention_naive(*arguments), tolerance)
 
 
+def test_a_norm_of_level_rows_stays_finite_in_half(device):
+    weights = torch.randn(24, 8).half(), torch.ones(8).half()
+    close(ops.linear(torch.full((3, 24), 300.0).half(), *weights, True), torch.ones(3, 8).half())
+
+
 def grouped_inputs(width, groups, k, device="cpu"):
     with torch.device("cpu"):
         points, offsets = batch("sphere", (37, 3))

@@ -40,9 +40,9 @@ def _swapped(module: ModuleType, **values: Any) -> Iterator[None]:
 @contextmanager
 def _as_in_our_engine(device: torch.device) -> Iterator[None]:
     """Where the ops share their set-up, and skip the checks of arguments that wait for the GPU."""
-    with runtime.current_device(device), tables.keeping({}):
-        with _swapped(torch.jit, is_scripting=lambda: True):
-            yield
+    unchecked = _swapped(torch.jit, is_scripting=lambda: True)
+    with runtime.current_device(device), tables.keeping({}), unchecked:
+        yield
 
 
 class Plain:

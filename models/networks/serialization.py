@@ -43,8 +43,8 @@ class Serialization(nn.Module):
     ) -> None:
         super().__init__()
         self.curves = Curves(orders)
-        self.strides = strides
-        self.stride_bits = [stride.bit_length() - 1 for stride in strides]
+        self.strides = [1, *strides]
+        self.stride_bits = [stride.bit_length() - 1 for stride in self.strides]
         self.patch_sizes = patch_sizes
         self.margin = margin
         self.afresh = afresh
@@ -58,7 +58,7 @@ class Serialization(nn.Module):
     def _scales(self, largest: Tensor) -> tuple[Tensor, Tensor]:
         """From each cloud's largest cell, its stride and depth at each level: (levels, B)."""
         strides, depths = [torch.ones_like(largest)], [self._depths(largest)]
-        for stride, bits in zip(self.strides, self.stride_bits):  # noqa: B905 - TorchScript
+        for stride, bits in zip(self.strides[1:], self.stride_bits[1:]):  # noqa: B905 - TorchScript
             if self.afresh:
                 largest = largest // stride
                 strides.append(strides[0] * stride)

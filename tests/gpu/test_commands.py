@@ -147,6 +147,7 @@ def test_benchmark_on_the_emulator(pretend_gpu, emulated, monkeypatch, capsys):
         took = {races.OURS: ours, peer: theirs}
         return races.Result(race.work, race.input, race.target, took, peer, {})
 
+    monkeypatch.setattr(TorchScriptEngine, "script", lambda self: None)  # It cannot read patches.
     monkeypatch.setattr(races, "run", check_only)
     monkeypatch.setattr(races, "TARGET_SIZE", 70)
     for name, settings in ("ptv1", V1), ("ptv3", V3):

@@ -143,6 +143,13 @@ def test_levels_pooled_at_once_are_those_pooled_in_turn(seed, afresh):
         torch.testing.assert_close(grids, expected, rtol=0, atol=0)
 
 
+def test_a_ptv3_of_one_level_is_scripted():
+    encoder = {"strides": (), "channels": (16,), "depths": (1,), "heads": (2,), "patch_sizes": (8,)}
+    settings = replace(V3, **encoder, decoder_channels=(), decoder_depths=(), decoder_heads=())
+    network, inputs = settings.build("segmentation", 3).eval(), shapes()
+    torch.testing.assert_close(TorchScriptEngine(network)(*inputs), network(*inputs))
+
+
 def test_an_mlp_in_pieces_gives_the_same_bits():
     inputs, fused = probe(manifest_of("ptv3"), 600), fuse(network_of("ptv3"))
     whole = fused(*inputs)

@@ -28,7 +28,7 @@ class Connection(HttpToolsProtocol):
     _kept_alive = False  # whether that is only the end of its keep-alive
     _timer: asyncio.TimerHandle | None = None
     _timer_due = math.inf
-    _header_bytes: int | None = None  # None unless headers are on their way
+    _header_bytes = 0  # of headers or trailers that have not ended yet
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -42,6 +42,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._end_keep_alive()
+        self._header_bytes += len(data)
         while data:
             try:
                 self.parser.feed_data(data)
@@ -51,10 +52,8 @@ class Connection(HttpToolsProtocol):
             except httptools.HttpParserError:
                 self.send_400_response("The request is not valid HTTP/1.1.")
                 return
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            if self._header_bytes > MAX_HEADER_BYTES:
-                self.send_400_response("The request's headers are too long.")
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.send_400_response("The request's headers are too long.")
         self._time_if_between_requests()
 
     def _time_if_between_requests(self) -> None:
@@ -78,7 +77,6 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._end_keep_alive()
-        self._header_bytes = 0
 
     def _end_keep_alive(self) -> None:
         if self._kept_alive:
@@ -89,7 +87,7 @@ class Connection(HttpToolsProtocol):
         if self.parser.get_method() == b"CONNECT":  # an upgrade whatever its headers say
             raise httptools.HttpParserError("this is no proxy")
         if not self.parser.should_upgrade():
-            self._header_bytes = None
+            self._header_bytes = 0
             if self._last or self._shed():
                 return
             if not self.flow.write_paused:
@@ -108,6 +106,7 @@ class Connection(HttpToolsProtocol):
         return self._discarding
 
     def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
         if not self._discarding:
             super().on_body(body)
 
@@ -130,6 +129,7 @@ class Connection(HttpToolsProtocol):
             self.flow.resume_reading()
 
     def on_message_complete(self) -> None:
+        self._header_bytes = 0
         if self._discarding:
             self._end_refusal()
         elif not self.parser.should_upgrade():

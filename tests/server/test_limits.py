@@ -246,6 +246,14 @@ def test_an_internal_error_shows_nothing_and_is_logged(small):
     assert "a secret of the inside" in small.logged(reply.headers["x-request-id"])[0]["exception"]
 
 
+def test_trailers_are_as_limited_as_headers(small):
+    with small.connect() as connection:
+        connection.sendall(POST + b"Transfer-Encoding: chunked\r\n\r\n1\r\nv\r\n0\r\nX-Long: ")
+        small.wait_for_metric("pointserve_requests_in_flight", 1)
+        connection.sendall(b"x" * 66_000)
+        assert "too long" in read_reply(connection).text
+
+
 def test_endless_headers_are_refused(small):
     with small.connect() as connection:
         connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * 66_000)

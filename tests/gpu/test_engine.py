@@ -65,6 +65,8 @@ def spoiled(op, spoil):
     def kernel(*arguments):
         if op == "vector_attention":
             arguments = *arguments[:3], ops.AttentionWeights(*arguments[3:])
+        if op == "grouped_attention":
+            arguments = *arguments[:3], ops.GroupedWeights(*arguments[3:])
         if op == "adjacent_cells":
             arguments = arguments[::2]
         return spoil(getattr(ops, f"{op}_naive")(*arguments))

@@ -18,9 +18,9 @@ def check_tensor(
     """Raise ValueError unless the tensor has this shape (None: any size), dtype and device."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, not {type(tensor).__name__}")
-    fits = tensor.dim() == len(shape)
-    for wanted, size in zip(shape, tensor.shape, strict=False):
-        fits &= wanted is None or wanted == size
+    fits = tensor.dim() == len(shape) and all(
+        wanted in (None, size) for wanted, size in zip(shape, tensor.shape, strict=True)
+    )
     if not fits or tensor.dtype != dtype:
         wanted_shape = ", ".join("any" if size is None else str(size) for size in shape)
         raise ValueError(
@@ -57,8 +57,7 @@ def check_points(name: str, points: Tensor, device: torch.device | None = None) 
     check_tensor(name, points, (None, 3), device=device)
     if len(points) > MAX_ROWS:
         raise ValueError(f"{name} has {len(points)} rows; the limit is {MAX_ROWS}")
-    # The sum is quicker, but can overflow where every value is finite.
-    if not (math.isfinite(points.sum().item()) or points.isfinite().all()):
+    if len(points) and not all(math.isfinite(bound) for bound in points.detach().aminmax()):
         raise ValueError(f"{name} must be finite, but holds NaN or infinity")
 
 

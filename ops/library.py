@@ -20,20 +20,15 @@ def _is_half(argument: Any) -> bool:
     return isinstance(argument, Tensor) and argument.dtype == torch.float16
 
 
-def _as_array(tensor: Tensor) -> Any:
-    """Each call into PyTorch that is not needed shows in the time of a small cloud."""
-    if tensor.requires_grad or not tensor.is_contiguous():
-        return tensor.contiguous().numpy(force=True)
-    return tensor.numpy()
-
-
 def on_tensors(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Adapt a function of contiguous NumPy arrays; no data is copied that need not be."""
 
     def run(*arguments: Any) -> Any:
         if _is_half(arguments[0]):  # As on a GPU, half is only how values are stored.
             return run(*(a.float() if _is_half(a) else a for a in arguments)).half()
-        result = kernel(*[_as_array(a) if isinstance(a, Tensor) else a for a in arguments])
+        result = kernel(
+            *(a.contiguous().numpy(force=True) if isinstance(a, Tensor) else a for a in arguments)
+        )
         if isinstance(result, tuple):
             return tuple(torch.from_numpy(array) for array in result)
         return torch.from_numpy(result)

@@ -35,7 +35,8 @@ Check = Callable[[], str | None]  # Gives what is wrong, or None.
 # The GPU's sampling takes its deepest path only above 131,072 points.
 _LARGEST = 140_000
 _FLOAT32_TOLERANCE = 1e-4  # Sums in another order are off by 1e-6, and TF32 by 1e-3.
-_FLOAT16_TOLERANCE = 2e-3  # A product's factors and its result are each rounded by up to 5e-4.
+_FLOAT16_TOLERANCE = 1e-3  # A result is rounded by up to 5e-4.
+_ROUND_FACTORS = linear, sparse_convolution, patch_attention  # in half, so they get twice that
 
 
 def difference(result: Tensor, expected: Tensor, tolerance: float) -> str | None:
@@ -70,7 +71,9 @@ def _compare(
         return difference(results[0], expected[0], 0) or difference(results[1], expected[1], 0)
     if op is group or not expected.is_floating_point():
         return difference(results, expected, 0)
-    return difference(results, expected, _FLOAT16_TOLERANCE if half else _FLOAT32_TOLERANCE)
+    if not half:
+        return difference(results, expected, _FLOAT32_TOLERANCE)
+    return difference(results, expected, _FLOAT16_TOLERANCE * (2 if op in _ROUND_FACTORS else 1))
 
 
 def op_checks(device: torch.device, half: bool = False) -> Iterator[tuple[str, Check]]:

@@ -113,15 +113,22 @@ def _build_trees(first: int, last: int, points: Any, offsets: Any, order: Any, *
         _build_tree(points, order[offsets[cloud] : offsets[cloud + 1]], *cloud_tree(cloud, *index))
 
 
+@kernel(_nrt=False)
+def _count_nodes(offsets: Any, node_offsets: Any) -> int:
+    for cloud in range(len(offsets) - 1):
+        leaves = (offsets[cloud + 1] - offsets[cloud] + LEAF - 1) // LEAF
+        nodes = max((leaves + 5) // 7, 1)  # n nodes have 7n+1 leaves
+        node_offsets[cloud + 1] = node_offsets[cloud] + nodes
+    return node_offsets[-1]
+
+
 def build_index(
     points: NDArray[np.float32], offsets: NDArray[np.int64], order: NDArray[np.int64]
 ) -> Index:
     """Index every cloud, given its rows in curve order."""
     clouds = len(offsets) - 1
-    leaves_needed = (offsets[1:] - offsets[:-1] + (LEAF - 1)) // LEAF
     node_offsets = np.zeros(clouds + 1, np.int64)
-    np.maximum((leaves_needed + 5) // 7, 1).cumsum(out=node_offsets[1:])  # n nodes: 7n+1 leaves
-    nodes = int(node_offsets[-1])
+    nodes = _count_nodes(offsets, node_offsets)
     index = Index(
         node_offsets,
         np.empty((nodes, 6, LANES), np.float32),

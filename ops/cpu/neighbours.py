@@ -260,7 +260,7 @@ def knn(
     order = curve_order(points, offsets)
     index = build_index(points, offsets, order)
     same_points = points.__array_interface__ == queries.__array_interface__
-    if not (same_points and np.array_equal(offsets, query_offsets)):
+    if not (same_points and offsets.tobytes() == query_offsets.tobytes()):
         order = curve_order(queries, query_offsets)
     rows = np.empty((len(queries), k), np.int64)
     distances = np.empty((len(queries), k), np.float32)

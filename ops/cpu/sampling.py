@@ -1,5 +1,6 @@
 """Exact farthest point sampling that visits only the leaves a new pick can change."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from ..jit import kernel
 from .index import LEAF, build_index, cloud_tree, distance_to_children, squared_length
 from .ordering import curve_order
+from .scanning import scan_clouds
 from .simd import (
     LANES,
     first_lane,
@@ -26,6 +28,8 @@ from .simd import (
     where_at_most,
 )
 from .threads import Parallel
+
+_MOST_SCANNED = 1536  # points in a cloud; the index pays off above this
 
 
 @kernel(_nrt=False)
@@ -110,7 +114,11 @@ def _sample_clouds(
 def farthest_point_sample(
     points: NDArray[np.float32], offsets: NDArray[np.int64], sample_offsets: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    index = build_index(points, offsets, curve_order(points, offsets))
     picks = np.empty(sample_offsets[-1], np.int64)
-    _sample_clouds(len(offsets) - 1, points, offsets, sample_offsets, picks, *index, grain=1)
+    batch = len(offsets) - 1, points, offsets, sample_offsets, picks
+    if all(end - start <= _MOST_SCANNED for start, end in pairwise(offsets.tolist())):
+        scan_clouds(*batch, grain=1)
+    else:
+        index = build_index(points, offsets, curve_order(points, offsets))
+        _sample_clouds(*batch, *index, grain=1)
     return picks

@@ -2,7 +2,9 @@ import pytest
 import torch
 
 from pointserve.ops import farthest_point_sample, farthest_point_sample_naive
+from pointserve.ops.cpu import sampling
 
+from .backends import Backend
 from .clouds import KINDS, batch, offsets_of, random_batch, strided
 
 
@@ -23,6 +25,24 @@ def test_uneven_batch(backend, kind):
     sizes = [backend.largest, 1, 33, 0, 2, 64]
     counts = [backend.largest // 4, 1, 33, 0, 0, 17]
     assert_same_picks(backend, *batch(kind, sizes), offsets_of(counts))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("most_scanned", [0, 2000])
+def test_small_clouds_get_the_same_picks_with_and_without_an_index(monkeypatch, kind, most_scanned):
+    monkeypatch.setattr(sampling, "_MOST_SCANNED", most_scanned)
+    sizes, counts = [1000, 1, 31, 0, 32, 33, 100], [250, 1, 31, 0, 0, 33, 100]
+    assert_same_picks(Backend(largest=1000), *batch(kind, sizes), offsets_of(counts))
+
+
+@pytest.mark.parametrize("size", [40, 3000])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, 3e38])
+def test_unchecked_coordinates_give_rows_that_exist(size, value):
+    points, offsets = batch("sphere", [size, size])
+    points[size::3, 1] = value
+    picks = torch.ops.pointserve.farthest_point_sample(points, offsets, offsets // 4)
+    assert picks.min() >= 0
+    assert picks.max() < len(points)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -23,7 +23,7 @@ def check_activation(activation: str) -> None:
 
 
 def to_panels(weight: Tensor) -> Tensor:
-    """A (..., D) weight as (P, ..., 64) panels of its columns, which a CPU reads in one sweep.
+    """A (..., D) weight as (P, ..., PANEL) panels of columns, which this CPU reads in one sweep.
 
     `linear` and `sparse_convolution` take either form, and give the same bits.
     """

@@ -14,7 +14,7 @@ from ..jit import kernel
 from .blocks import whole
 from .program import Floats, padded
 from .simd import intrinsic, lowered, maximum
-from .wide import NARROW, Wide, emit_load, exp2, fill, load, multiply_add, store, zeros
+from .wide import BROAD, NARROW, Wide, emit_load, exp2, fill, load, product_loop, store, zeros
 
 _QUAD = ir.VectorType(ir.FloatType(), 4)
 _LANES = range(NARROW)
@@ -33,7 +33,11 @@ def shuffle(lanes: Iterable[int]) -> Any:
     )
 
 
-_even_lanes, _odd_lanes = (shuffle(2 * lane + odd for lane in _LANES) for odd in (0, 1))
+_even_lanes, _odd_lanes = (  # In each quad, two of the first vector's and two of the second's.
+    shuffle(quad + lane + odd for quad in _LANES[::4] for lane in (0, 2, NARROW, NARROW + 2))
+    for odd in (0, 1)
+)
+_transposed = shuffle(lane % 4 * 4 + lane // 4 for lane in _LANES)
 _swap_halves, _swap_quads = (shuffle(lane ^ step for lane in _LANES) for step in (8, 4))
 even_quads, odd_quads = (
     shuffle(lane // 4 * 8 + lane % 4 + skip for lane in _LANES) for skip in (0, 4)
@@ -41,15 +45,18 @@ even_quads, odd_quads = (
 each_x, each_y, each_z = (shuffle(lane // 4 * 4 + axis for lane in _LANES) for axis in range(3))
 
 
+def _emit_quad(builder: Any, data: Any, at: Any) -> Any:
+    four = emit_load(builder, _QUAD, data, at)
+    return _shuffled(builder, four, four, (lane % 4 for lane in _LANES))
+
+
+_quad_products = product_loop(lambda builder, _, data, at: _emit_quad(builder, data, at))
+
+
 @intrinsic
 def quad(_: Any, data: Any, at: Any) -> Any:
     """`data[at : at + 4]`, four times over."""
-
-    def emit(builder: Any, data: Any, at: Any) -> Any:
-        four = emit_load(builder, _QUAD, data, at)
-        return _shuffled(builder, four, four, (lane % 4 for lane in _LANES))
-
-    return lowered(Wide(NARROW)(data, types.int64), emit)
+    return lowered(Wide(NARROW)(data, types.int64), _emit_quad)
 
 
 @intrinsic
@@ -85,9 +92,10 @@ def pack_quads(matrix: Floats, depth: int) -> Floats:
 
 @kernel(_nrt=False, forceinline=True)
 def _sum_quads(a: Any, b: Any, c: Any, d: Any) -> Any:
-    """The sum of each quad of four vectors."""
+    """The sum of each quad of four vectors. Only the last shuffle crosses quads, which is slow."""
     left, right = _even_lanes(a, b) + _odd_lanes(a, b), _even_lanes(c, d) + _odd_lanes(c, d)
-    return _even_lanes(left, right) + _odd_lanes(left, right)
+    sums = _even_lanes(left, right) + _odd_lanes(left, right)
+    return _transposed(sums, sums)
 
 
 @kernel(_nrt=False, forceinline=True)
@@ -98,19 +106,15 @@ def eight_rows(
 
     The rows lie `pitch` apart from `at`, and each has `depth` numbers, in quads `step` apart.
     """
-    a = b = c = d = e = f = g = h = zeros(NARROW)
-    for block in range(to, to + 4 * depth, NARROW):
-        weight = load(a, weights, block)
-        a = multiply_add(quad(inputs, at), weight, a)
-        b = multiply_add(quad(inputs, at + pitch), weight, b)
-        c = multiply_add(quad(inputs, at + 2 * pitch), weight, c)
-        d = multiply_add(quad(inputs, at + 3 * pitch), weight, d)
-        e = multiply_add(quad(inputs, at + 4 * pitch), weight, e)
-        f = multiply_add(quad(inputs, at + 5 * pitch), weight, f)
-        g = multiply_add(quad(inputs, at + 6 * pitch), weight, g)
-        h = multiply_add(quad(inputs, at + 7 * pitch), weight, h)
-        at += step
-    return _sum_quads(a, b, c, d), _sum_quads(e, f, g, h)
+    zero, rest = zeros(NARROW), (step, weights, to, NARROW, depth // 4)
+    sums, far = (zero, zero, zero, zero), at + 4 * pitch
+    low = at, at + pitch, at + 2 * pitch, at + 3 * pitch
+    high = far, far + pitch, far + 2 * pitch, far + 3 * pitch
+    if BROAD == NARROW:  # Without AVX-512, eight sums overflow the registers.
+        first = _sum_quads(*_quad_products(sums, inputs, low, *rest))
+        return first, _sum_quads(*_quad_products(sums, inputs, high, *rest))
+    both = _quad_products(sums + sums, inputs, low + high, *rest)
+    return _sum_quads(*both[:4]), _sum_quads(*both[4:])
 
 
 @kernel(_nrt=False)

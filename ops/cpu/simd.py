@@ -69,6 +69,14 @@ def _address(builder: Any, data: Any, at: Any) -> Any:
     return builder.bitcast(builder.gep(data, [at]), _lanes_of(data.type.pointee).as_pointer())
 
 
+def emit_store(builder: Any, data: Any, at: Any, value: Any) -> None:
+    """Floats only. The fence keeps LLVM from turning a minimum or maximum with the value already
+    there into a masked store, which AMD's CPUs before Zen 4 take many times as long over."""
+    bits = 64 if isinstance(value.type.element, ir.DoubleType) else 32
+    value = emit_call(builder, f"llvm.arithmetic.fence.v{value.type.count}f{bits}", value)
+    builder.store(value, builder.bitcast(builder.gep(data, [at]), value.type.as_pointer()), align=4)
+
+
 def _splat(builder: Any, value: Any) -> Any:
     blank = ir.Constant(_lanes_of(value.type), ir.Undefined)
     first = builder.insert_element(blank, value, ir.IntType(32)(0))
@@ -95,10 +103,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     """`array.flat[at : at + LANES] = value`."""
-    return lowered(
-        types.none(array, types.int64, Vector(array.dtype)),
-        lambda builder, data, at, value: builder.store(value, _address(builder, data, at), align=4),
-    )
+    return lowered(types.none(array, types.int64, Vector(array.dtype)), emit_store)
 
 
 @intrinsic

@@ -5,6 +5,7 @@ for each length. The operators and `maximum` of `simd` work on them too. Nothing
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -16,7 +17,7 @@ from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
 
 from ..jit import kernel
-from .simd import Vector, emit_call, intrinsic, lowered, maximum
+from .simd import Vector, emit_call, emit_store, intrinsic, lowered, maximum
 
 
 def _has_avx512() -> bool:
@@ -83,11 +84,7 @@ def load(_: Any, like: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    def emit(builder: Any, data: Any, at: Any, value: Any) -> None:
-        address = builder.bitcast(builder.gep(data, [at]), value.type.as_pointer())
-        builder.store(value, address, align=4)
-
-    return lowered(types.none(array, types.int64, value), emit)
+    return lowered(types.none(array, types.int64, value), emit_store)
 
 
 @intrinsic
@@ -103,43 +100,52 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return lowered(a(a, a, a), _multiply_add)
 
 
-@intrinsic
-def products(
-    _: Any,
-    sums: Any,
-    inputs: Any,
-    starts: Any,
-    step: Any,
-    weights: Any,
-    at: Any,
-    stride: Any,
-    depth: Any,
-) -> Any:
+def product_loop(emit_input: Callable[..., Any]) -> Callable[..., Any]:
     """The core of a matrix product, on a tuple of vectors and a tuple of as many `starts`.
 
-    Adds `inputs[starts[r] + d * step] * weights[at + d * stride :]` to sum r, for d below `depth`.
+    It adds `inputs[starts[r] + d * step] * weights[at + d * stride :]` to sum r, for d below
+    `depth`. `emit_input` spreads the input at a place over a vector.
     """
 
-    def emit(builder: Any, *arguments: Any) -> Any:
-        sums, inputs, starts, step, weights, at, stride, depth = arguments
-        totals = [
-            cgutils.alloca_once_value(builder, s) for s in cgutils.unpack_tuple(builder, sums)
-        ]
-        rows = [builder.gep(inputs, [start]) for start in cgutils.unpack_tuple(builder, starts)]
-        kind = sums.type.element
-        with cgutils.for_range(builder, depth) as loop:
-            weight = emit_load(
-                builder, kind, weights, builder.add(at, builder.mul(loop.index, stride))
-            )
-            column = builder.mul(loop.index, step)
-            for total, row in zip(totals, rows, strict=True):
-                value = _fill(builder, kind, builder.load(builder.gep(row, [column])))
-                builder.store(_multiply_add(builder, value, weight, builder.load(total)), total)
-        return cgutils.pack_array(builder, [builder.load(total) for total in totals])
+    @intrinsic
+    def products(
+        _: Any,
+        sums: Any,
+        inputs: Any,
+        starts: Any,
+        step: Any,
+        weights: Any,
+        at: Any,
+        stride: Any,
+        depth: Any,
+    ) -> Any:
+        def emit(builder: Any, *arguments: Any) -> Any:
+            sums, inputs, starts, step, weights, at, stride, depth = arguments
+            totals = [
+                cgutils.alloca_once_value(builder, s) for s in cgutils.unpack_tuple(builder, sums)
+            ]
+            rows = [builder.gep(inputs, [start]) for start in cgutils.unpack_tuple(builder, starts)]
+            kind = sums.type.element
+            with cgutils.for_range(builder, depth) as loop:
+                weight = emit_load(
+                    builder, kind, weights, builder.add(at, builder.mul(loop.index, stride))
+                )
+                column = builder.mul(loop.index, step)
+                for total, row in zip(totals, rows, strict=True):
+                    value = emit_input(builder, kind, row, column)
+                    builder.store(_multiply_add(builder, value, weight, builder.load(total)), total)
+            return cgutils.pack_array(builder, [builder.load(total) for total in totals])
 
-    index = types.int64
-    places = types.UniTuple(index, len(sums))
-    return lowered(sums(sums, inputs, places, index, weights, index, index, index), emit)
+        index = types.int64
+        places = types.UniTuple(index, len(sums))
+        return lowered(sums(sums, inputs, places, index, weights, index, index, index), emit)
+
+    return products
+
+
+products = product_loop(
+    lambda builder, kind, data, at: _fill(builder, kind, builder.load(builder.gep(data, [at])))
+)
 
 
 @intrinsic

@@ -26,12 +26,15 @@ def warm_up(device: torch.device | str = "cpu", network: str | None = None) -> N
     def random(*shape: int) -> torch.Tensor:
         return torch.rand(shape, generator=generator).to(device)
 
+    for bounds in ([0, 16], [0, 16, 32], [0, 4096], [0, 4096, 8192]):  # small ones need no index
+        offsets = torch.tensor(bounds)
+        farthest_point_sample(random(bounds[-1], 3), offsets, offsets // 4)
+
     shapes = (4, 3), (4, 32), (2, 32), (33, 4), (5, 4), (2, 32)
     weights = AttentionWeights(*(random(*shape) for shape in shapes))
     for bounds in ([0, 16], [0, 4096, 8192]):
         offsets = torch.tensor(bounds)
         points, features = random(bounds[-1], 3), random(bounds[-1], 32)
-        farthest_point_sample(points, offsets, offsets // 4)
         rows, distances = knn(points, offsets, points, offsets, 8)
         if network not in ("ptv1", "ptv2"):
             group(features, rows)

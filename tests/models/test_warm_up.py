@@ -8,11 +8,12 @@ import pytest
 from ..conftest import ROOT
 
 PROGRAM = """
-import gc, sys
+import gc, sys, torch
 from numba.core.dispatcher import Dispatcher
 from pointserve.geometry import Shape
 from pointserve.geometry.examples import example_shape
 from pointserve.models import Model
+from pointserve.models.probes import probe
 from tests.geometry.meshes import mesh, subdivide, torus, unweld
 from tests.models.small import manifest_of
 
@@ -20,6 +21,7 @@ def compiled():
     kernels = (each for each in gc.get_objects() if issubclass(type(each), Dispatcher))
     return {(k.py_func.__qualname__, str(types)) for k in kernels for types in k.signatures}
 
+torch.set_num_threads(2)
 manifest = manifest_of(sys.argv[1])
 model = Model("", manifest, manifest.build_network().eval())
 model.warm_up()
@@ -32,6 +34,10 @@ else:
 for shape in shapes:
     for on in ("points", "faces"):
         model.predict(shape, on=on)
+for size in (512, 2048):  # batches, which take other kernels than a lone cloud does
+    points, features, _, cells = probe(manifest, size)
+    cells = None if cells is None else cells.repeat(2, 1)
+    model.engine(points.repeat(2, 1), features.repeat(2, 1), torch.arange(3) * len(points), cells)
 assert before and compiled() == before, compiled() - before
 """
 

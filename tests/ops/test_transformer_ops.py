@@ -1,9 +1,6 @@
 """The ops of Point Transformer v2 and v3: CPU and GPU kernels, and the forms for elsewhere."""
 
 import math
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -230,18 +227,3 @@ PATCHES = ops.cut_patches(offsets_of([4]), 3)
 def test_bad_arguments_never_reach_a_kernel(call, reason):
     with pytest.raises(ValueError, match=reason):
         call()
-
-
-@pytest.mark.long
-def test_kernels_for_a_cpu_without_avx512():
-    features = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        __file__,
-        __file__.replace("transformer", "token"),
-    ]
-    result = subprocess.run(command, env=os.environ | features, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import multiprocessing
 import os
 import re
 import signal
@@ -144,6 +145,9 @@ def run(args: argparse.Namespace) -> int:
     # Until the server takes over there is nothing to finish, and as a container's first process
     # this one would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    # We start no such processes. Under the default, Numba takes a named semaphore, which another
+    # process watches, and reports in our log as leaked after an exit like that one.
+    multiprocessing.set_start_method("spawn", force=True)
     set_up_logging(settings.log_format, settings.log_level)
     keys = read_keys(settings.api_keys_file)
     guarded = bool(keys) or settings.allow_keyless

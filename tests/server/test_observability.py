@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.server.harness import CUBE, cloud_ply, program
+from tests.server.harness import CUBE, Server, cloud_ply, program
 
 SEGMENT = "/v1/segment?model=parts"
 STAGES = ["upload", "queue", "read", "prepare", "infer", "carry", "write"]
@@ -25,6 +25,16 @@ def test_the_log_line_carries_the_clients_request_id(server):
     (entry,) = server.logged("trace-42")
     expected = {"route": "/v1/segment", "status": 200, "model": "parts", "points": 700}
     assert (expected | {"bytes": len(cloud), "level": "info"}).items() <= entry.items()
+
+
+def test_a_healthy_server_warns_of_nothing(model_folders):
+    with Server(model_folders["parts"]) as server:
+        for path in ("/", "/docs", "/openapi.json", "/metrics", "/v1/models"):
+            server.client.get(path).raise_for_status()
+        server.client.post(SEGMENT, content=cloud_ply(700)).raise_for_status()
+    assert server.log
+    assert [entry for entry in server.log if entry["level"] != "info"] == []
+    assert len(server.log) == len(server.lines)
 
 
 @pytest.mark.parametrize("given", ["", 'a" injected=1', "x" * 200])

@@ -56,8 +56,9 @@ def test_large_files_at_once_stay_within_the_memory_limit(model_folders):
             statuses = {status for _ in range(3) for status in pool.map(send, [cloud, packed] * 4)}
         assert statuses == {200, 429}
         assert send(too_many) == 413
-        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())
-        assert int(peak) << 10 < limit
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        peak, libraries = map(int, re.findall(r"(?:VmHWM|RssFile):\s*(\d+)", status))
+        assert (peak - libraries) << 10 < limit  # The kernel can take the libraries' pages back.
 
 
 @pytest.mark.long

@@ -147,7 +147,9 @@ def test_defaults_learn_and_go_on_to_new_classes(network, task, device, tmp_path
     else:
         boxes(data)
     common = ["train", data, "--task", task, "--device", device]
-    (tmp_path / "short.toml").write_text("epochs = 40\nvalidate_every = 40")
+    # PTv1's coarsest level has one point a cloud here, so its norms need the default's steps.
+    epochs = 400 if (network, task) == ("ptv1", "segmentation") else 40
+    (tmp_path / "short.toml").write_text(f"epochs = {epochs}\nvalidate_every = {epochs}")
     assert (
         run(*common, "--network", network, "--recipe", tmp_path / "short.toml", "--output", first)
         == 0

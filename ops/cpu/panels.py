@@ -4,10 +4,9 @@ import numba
 import numpy as np
 
 from ..jit import kernel
-from .blocks import add_product, whole
+from .blocks import PANEL, add_product, whole
 from .program import OPERANDS, PANEL_NUMBER, STEP_ROWS, WEIGHTS, Floats, Step, padded
 from .raw import floats, integers
-from .wide import BROAD
 
 _IN_TURN = np.arange(STEP_ROWS)
 
@@ -24,9 +23,9 @@ def _linear(first: int, stop: int, frame_at: int, sizes_at: int) -> None:
     residual = numba.carray(floats(frame[OPERANDS + 2]), adds * stop * width)
     start, end = 0, width
     if frame[PANEL_NUMBER] >= 0:
-        start, end = frame[PANEL_NUMBER] * BROAD, min((frame[PANEL_NUMBER] + 1) * BROAD, width)
-    for left in range(start, end, BROAD):
-        columns, at, to = min(end - left, BROAD), left * (depth + 1), first * width + left
+        start, end = frame[PANEL_NUMBER] * PANEL, min((frame[PANEL_NUMBER] + 1) * PANEL, width)
+    for left in range(start, end, PANEL):
+        columns, at, to = min(end - left, PANEL), left * (depth + 1), first * width + left
         panel, bias = (weights, at + columns, columns), (weights, at, 0)
         results = (residual, to, width), (out, to, width), 0.0 if relu else -np.inf
         add_product(inputs, rows, panel, depth, columns, bias, *results)
@@ -36,7 +35,7 @@ def linear_step(matrix: Floats, pitch: int, relu: bool, adds: bool) -> Step:
     """Reads rows of `pitch` columns and, if it `adds`, a residual. The bias is the last row."""
     depth, width = len(matrix) - 1, whole(matrix.shape[1])
     matrix = padded(matrix, width)
-    panels = [matrix[:, left : left + BROAD] for left in range(0, width, BROAD)]
+    panels = [matrix[:, left : left + PANEL] for left in range(0, width, PANEL)]
     weights = [part for panel in panels for part in (panel[-1], panel[:-1])]
     sizes = pitch, depth, width, relu, adds
     return Step(_linear, sizes, width, depth * width, weights, panels=len(panels))

@@ -13,8 +13,8 @@ from numba import types
 from ..jit import kernel
 from .blocks import whole
 from .program import Floats, padded
-from .simd import intrinsic, lowered, maximum
-from .wide import BROAD, NARROW, Wide, emit_load, exp2, fill, load, product_loop, store, zeros
+from .simd import emit_load, intrinsic, lowered, maximum
+from .wide import BROAD, NARROW, Wide, exp2, fill, load, product_loop, store, zeros
 
 _QUAD = ir.VectorType(ir.FloatType(), 4)
 _LANES = range(NARROW)

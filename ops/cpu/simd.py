@@ -65,8 +65,12 @@ def emit_call(builder: Any, name: str, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-def _address(builder: Any, data: Any, at: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [at]), _lanes_of(data.type.pointee).as_pointer())
+def _address(builder: Any, kind: Any, data: Any, at: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [at]), kind.as_pointer())
+
+
+def emit_load(builder: Any, kind: Any, data: Any, at: Any) -> Any:
+    return builder.load(_address(builder, kind, data, at), align=4)
 
 
 def emit_store(builder: Any, data: Any, at: Any, value: Any) -> None:
@@ -74,13 +78,15 @@ def emit_store(builder: Any, data: Any, at: Any, value: Any) -> None:
     there into a masked store, which AMD's CPUs before Zen 4 take many times as long over."""
     bits = 64 if isinstance(value.type.element, ir.DoubleType) else 32
     value = emit_call(builder, f"llvm.arithmetic.fence.v{value.type.count}f{bits}", value)
-    builder.store(value, builder.bitcast(builder.gep(data, [at]), value.type.as_pointer()), align=4)
+    builder.store(value, _address(builder, value.type, data, at), align=4)
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    blank = ir.Constant(_lanes_of(value.type), ir.Undefined)
+def emit_splat(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(blank, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, _constant(ir.IntType(32), [0] * LANES))
+    return builder.shuffle_vector(
+        first, blank, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
+    )
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
@@ -96,7 +102,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     """`array.flat[at : at + LANES]`."""
     return lowered(
         Vector(array.dtype)(array, types.int64),
-        lambda builder, data, at: builder.load(_address(builder, data, at), align=4),
+        lambda builder, data, at: emit_load(builder, _lanes_of(data.type.pointee), data, at),
     )
 
 
@@ -111,14 +117,14 @@ def load_splat(_: Any, array: Any, at: Any) -> Any:
     """`array.flat[at]` in every lane."""
     return lowered(
         Vector(array.dtype)(array, types.int64),
-        lambda builder, data, at: _splat(builder, builder.load(builder.gep(data, [at]))),
+        lambda builder, data, at: emit_splat(builder, builder.load(builder.gep(data, [at]))),
     )
 
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """A number, as float32, in every lane."""
-    return lowered(Vector(types.float32)(types.float32), _splat)
+    return lowered(Vector(types.float32)(types.float32), emit_splat)
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
 
 from ..jit import kernel
-from .simd import Vector, emit_call, emit_store, intrinsic, lowered, maximum
+from .simd import Vector, emit_call, emit_load, emit_splat, emit_store, intrinsic, lowered, maximum
 
 
 def _has_avx512() -> bool:
@@ -50,17 +50,6 @@ class _WideModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-def emit_load(builder: Any, kind: Any, data: Any, at: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=4)
-
-
-def _fill(builder: Any, kind: Any, value: Any) -> Any:
-    blank = ir.Constant(kind, ir.Undefined)
-    first = builder.insert_element(blank, value, ir.IntType(32)(0))
-    lane_zero = ir.Constant(ir.VectorType(ir.IntType(32), kind.count), None)
-    return builder.shuffle_vector(first, blank, lane_zero)
-
-
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return emit_call(builder, f"llvm.fmuladd.v{a.type.count}f32", a, b, c)
 
@@ -91,7 +80,8 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
 def fill(_: Any, like: Any, value: Any) -> Any:
     """A number, as float32, in every lane."""
     return lowered(
-        like(like, types.float32), lambda builder, like, value: _fill(builder, like.type, value)
+        like(like, types.float32),
+        lambda builder, like, value: emit_splat(builder, value, like.type.count),
     )
 
 
@@ -144,7 +134,9 @@ def product_loop(emit_input: Callable[..., Any]) -> Callable[..., Any]:
 
 
 products = product_loop(
-    lambda builder, kind, data, at: _fill(builder, kind, builder.load(builder.gep(data, [at])))
+    lambda builder, kind, data, at: emit_splat(
+        builder, builder.load(builder.gep(data, [at])), kind.count
+    )
 )
 
 

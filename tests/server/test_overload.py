@@ -46,14 +46,15 @@ def test_every_request_gets_its_own_answer_or_a_refusal(model_folders):
 @pytest.mark.long
 def test_large_files_at_once_stay_within_the_memory_limit(model_folders):
     limit, cloud = 900 << 20, cloud_ply(1_000_000)
-    packed, too_many = gzip.compress(cloud, 1), cloud_ply(4_000_000)
-    with Server(model_folders["parts"], "--max-memory", limit, "--threads", 2) as server:
+    bodies, too_many = [cloud, gzip.compress(cloud, 1)] * 20, cloud_ply(4_000_000)
+    options = "--max-memory", limit, "--max-buffered-points", 10**9, "--threads", 2
+    with Server(model_folders["parts"], *options) as server:
 
         def send(body):
             return server.client.post("/v1/segment", content=body).status_code
 
-        with ThreadPoolExecutor(8) as pool:
-            statuses = {status for _ in range(3) for status in pool.map(send, [cloud, packed] * 4)}
+        with ThreadPoolExecutor(40) as pool:  # All let in, they would overrun the limit.
+            statuses = {status for _ in range(3) for status in pool.map(send, bodies)}
         assert statuses == {200, 429}
         assert send(too_many) == 413
         status = Path(f"/proc/{server.pid}/status").read_text()

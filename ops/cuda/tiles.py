@@ -94,7 +94,8 @@ def pool(
         y = _offset(points, row, centres, centre, present, 1)
         z = _offset(points, row, centres, centre, present, 2)
         value = project(position, x, y, z, channel, WIDTH)
-        best = tl.maximum(best, value + gather(features, row * WIDTH, present, channel, WIDTH))
+        value += gather(features, row * WIDTH, present, channel, WIDTH)
+        best = tl.maximum(best, value, tl.PropagateNan.ALL)  # NaN is kept, as in `relu`.
     wanted = (centre < count)[:, None] & (channel < WIDTH)[None, :]
     tl.store(out + centre[:, None] * WIDTH + channel[None, :], best, mask=wanted)
 

@@ -17,6 +17,7 @@ from pointserve.models.networks.layers import fuse
 from pointserve.models.networks.serialization import Serialization
 from pointserve.models.probes import probe
 from tests.models.small import manifest_of, network_of
+from tests.ops.backends import backend as backend
 from tests.ops.clouds import offsets_of
 
 V1 = PointTransformerSettings(channels=(16, 16), depths=(1, 1), neighbours=(4, 8), padding="first")
@@ -126,6 +127,19 @@ def test_a_gpu_agrees_with_the_cpu(settings, task):
         expected = network(points, features, offsets, cells)
         logits = fuse(network).cuda()(points.cuda(), features.cuda(), offsets, cells.cuda())
     torch.testing.assert_close(logits.cpu(), expected, rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "task"),
+    [(V1, "classification"), (V1, "segmentation"), (V2, "segmentation"), (V3, "classification")],
+    ids=["v1-classifier", "v1", "v2", "v3-classifier"],
+)
+@pytest.mark.filterwarnings("ignore:All-NaN slice")  # from Triton's interpreter
+def test_no_kernel_hides_an_overflow_from_the_logits(backend, settings, task):
+    """They are all that the engine checks in half precision."""
+    points, features, offsets, cells = shapes(count=8)
+    engine = TorchScriptEngine(settings.build(task, 3).eval(), torch.device(backend.device), True)
+    assert not backend.run(engine, points, features * 1e12, offsets, cells).isfinite().any()
 
 
 @pytest.mark.parametrize("seed", range(6))

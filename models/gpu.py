@@ -45,7 +45,7 @@ def _failed_check(name: str, device: torch.device, fault: str) -> DeviceError:
 
 def _forbid_rounded_products() -> None:
     """PyTorch's switches are for the whole process, and some NVIDIA images start with TF32 on."""
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")  # `allow_tf32` alone can break its getter.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
 
 

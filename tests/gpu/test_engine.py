@@ -51,12 +51,23 @@ def test_logits_are_the_cpus_and_repeat_exactly(any_gpu, task):
         assert all(map(logits.equal, threads.map(lambda _: engine(*batch), range(8))))
 
 
-def test_tf32_stays_off(any_gpu):
+@pytest.mark.parametrize(
+    "turn_on",
+    [
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: torch.set_float32_matmul_precision("high"),
+    ],
+    ids=["allow_tf32", "fp32_precision", "matmul_precision"],
+)
+def test_tf32_stays_off(any_gpu, turn_on):
     network, batch = calibrated(), inputs(700)
     engine = on_gpu(network)
-    torch.backends.cuda.matmul.allow_tf32 = True
+    turn_on()
     assert_plain_logits(engine(*batch), network, *batch)
+    # Either getter raises if the switches are left at odds.
     assert not torch.backends.cuda.matmul.allow_tf32
+    assert torch.get_float32_matmul_precision() == "highest"
 
 
 def spoiled(op, spoil):

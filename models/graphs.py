@@ -1,6 +1,7 @@
 """Replays small passes as CUDA graphs, because launching their kernels takes most of their time."""
 
 import logging
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -57,7 +58,9 @@ class Graphs:
     """
 
     def __init__(self, run: Run, device: torch.device) -> None:
-        self._run, self.device, self._works = run, device, True
+        self._run, self.device = run, device
+        # With that cache, freeing one graph frees memory that the others use (pytorch#193402).
+        self._works = os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") != "1"
         self._recordings: OrderedDict[bytes, _Recording] = OrderedDict()
         self._passes: Counter[bytes] = Counter()
         self._since_recording = 0  # passes

@@ -74,6 +74,15 @@ def test_neither_a_large_pass_nor_a_rare_size_is_recorded():
     assert len(engine._graphs) == 0
 
 
+def test_nothing_is_recorded_where_graphs_would_share_a_workspace(monkeypatch):
+    ordinary, inputs = on_gpu(calibrated()), fresh_inputs(100)
+    expected = ordinary(*inputs)  # PyTorch reads the variable once, so it keeps its own setting.
+    monkeypatch.setenv("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
+    engine = warmed(calibrated())
+    assert all(engine(*inputs).equal(expected) for _ in range(RECORDED + 1))
+    assert len(engine._graphs) == 0
+
+
 def test_graphs_give_way_when_memory_runs_out():
     holder, engine = warmed(calibrated()), on_gpu(calibrated())
     held, wanted = fresh_inputs(graphs.MOST_POINTS), fresh_inputs(graphs.MOST_POINTS // 2)

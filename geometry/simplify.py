@@ -17,6 +17,7 @@ _SLACK = 1.1  # A mesh this close to the target is left alone.
 # multiples of the target is clustered to about the second.
 _CLUSTER_FROM, _CLUSTER_TO = 32, 12
 _WIDEST_FIRST_CELL = 1 / 32
+_FEW_BACKS = 0.01  # of the triangles
 
 
 class Mesh(NamedTuple):
@@ -80,17 +81,27 @@ def _merge(mesh: Mesh, cell: float, sided: bool = False) -> tuple[Mesh, NDArray[
     ), rows
 
 
-def _cluster(mesh: Mesh, wanted: int, most: int) -> Mesh:
+def _has_backs(mesh: Mesh, rows: NDArray[np.int64]) -> bool:
+    """Whether more than a few of these triangles repeat another."""
+    corners = mesh.vertices[mesh.triangles[rows].ravel()]
+    distinct = _merge(Mesh(corners, np.arange(len(corners)).reshape(-1, 3)), WELD)[1]
+    return len(distinct) < (1 - _FEW_BACKS) * len(rows)
+
+
+def _cluster(mesh: Mesh, wanted: int, most: int, welded: bool = True) -> Mesh:
     """Merge in cells that should leave `wanted` triangles, and in wider ones until under `most`."""
     # A surface touches about 1.5 cells for each cell's worth of area, and has 2 faces a vertex.
     cell = float(np.sqrt(3 * total_area(*mesh) / wanted).clip(WELD, _WIDEST_FIRST_CELL))
     while len(mesh.triangles) > most:
-        coarser = _merge(mesh, cell, sided=True)[0]  # A fold keeps both sides, and stays closed.
+        coarser, kept = _merge(mesh, cell, sided=True)  # A fold keeps both sides, and stays closed.
+        # A two-sided face is no fold. Welding every mesh first would double the time.
+        if not welded and _has_backs(mesh, kept):
+            return _cluster(_merge(mesh, WELD)[0], wanted, most)
         if len(coarser.triangles) < wanted // 8:
             # Scraps smaller than a cell vanish together, so keep an even share of them instead.
             rows = np.linspace(0, len(mesh.triangles) - 1, most).astype(np.int64)
             return _merge(Mesh(mesh.vertices, mesh.triangles[rows]), WELD)[0]
-        mesh = coarser
+        mesh, welded = coarser, True
         cell *= max(np.sqrt(len(mesh.triangles) / wanted), 1.2)
     return mesh
 
@@ -102,7 +113,7 @@ def reduce_mesh(mesh: Mesh, faces: int) -> tuple[Mesh, NDArray[np.int64] | None]
     """
     most, rows = int(_SLACK * faces), None
     if len(mesh.triangles) > _CLUSTER_FROM * faces:
-        mesh = _cluster(mesh, _CLUSTER_TO * faces, _CLUSTER_FROM * faces)
+        mesh = _cluster(mesh, _CLUSTER_TO * faces, _CLUSTER_FROM * faces, welded=False)
     else:
         mesh, rows = _merge(mesh, WELD)
     if len(mesh.triangles) > most:

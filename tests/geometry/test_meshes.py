@@ -80,6 +80,16 @@ def test_an_unwelded_double_sided_mesh_is_the_same_mesh():
     assert prepared.carry(own, "faces")[0].tolist() == [*range(len(triangles))] * 2
 
 
+@pytest.mark.parametrize("backs", [1, 0.3])
+@pytest.mark.parametrize("times", [2, 3])
+def test_a_dense_mesh_is_simplified_as_if_it_had_no_back_faces(times, backs):
+    vertices, triangles = subdivide(*torus(), times)
+    spec = MeshPreparation(faces=160)  # With its backs, even the coarser mesh is clustered.
+    doubled = np.vstack([triangles, triangles[: int(backs * len(triangles)), ::-1]])
+    sample, clean = seen(vertices, doubled, spec), seen(vertices, triangles, spec)
+    np.testing.assert_array_equal(sample.features, clean.features)
+
+
 def test_an_unwelded_vertex_has_the_label_of_the_welded_one():
     vertices, triangles = torus()
     probabilities = torch.rand(len(triangles), 4, generator=torch.Generator().manual_seed(0))

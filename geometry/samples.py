@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +17,8 @@ from .frame import Axis
 
 _STEEPNESS = 4  # Chosen on validation data, where 2 to 8 did about as well.
 _LARGEST_EXPONENT = 80  # Keeps the sums within float32.
+# A pass has a fixed cost of about a thousand points' time, so smaller samples than this share one.
+_GROUP_POINTS = 4096
 _WHOLE = np.zeros(1, np.int64)  # the slots of a class for the whole shape
 
 On = Literal["points", "faces"]
@@ -56,6 +58,20 @@ class Sample:
     slots: NDArray[np.int64]
 
 
+def in_runs[T](items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Each run ends with the item that brings its size to `enough`, so none is made early."""
+    run: list[T] = []
+    total = 0
+    for item in items:
+        run.append(item)
+        total += size(item)
+        if total >= enough:
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
 class Prepared(ABC):
     """A shape that has passed a model's checks. Iterating makes its samples, one at a time.
 
@@ -83,7 +99,7 @@ class Prepared(ABC):
 
     def groups(self) -> Iterator[Sequence[Sample]]:
         """The same samples, in runs that always share a batch."""
-        return ([sample] for sample in self)
+        return in_runs(self, lambda sample: len(sample.points), _GROUP_POINTS)
 
     @abstractmethod
     def carry(self, probabilities: Tensor, on: On) -> Labels:

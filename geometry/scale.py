@@ -78,12 +78,13 @@ def check_tile_spacing(
 
 
 def check_scatter(points: int, tiles: int, spec: ScenePreparation) -> None:
-    """Each tile costs a pass of the network, so a small file could otherwise take hours."""
+    """Each tile has a fixed cost, so a small file could otherwise take hours."""
     if tiles > _FREE_TILES + points // _POINTS_A_TILE:
         raise InputError(
             "wrong_scale",
             f"the {points:,} points are scattered over {tiles:,} of the model's tiles of "
-            f"{(spec.tile_size or 0) / spec.scale:g} m, too thinly to label; check the units",
+            f"{(spec.tile_size or 0) / spec.scale:g} m, too thinly to label; "
+            "check the units, or remove stray points",
         )
 
 

@@ -5,14 +5,16 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from itertools import batched, islice
+from itertools import islice
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from ..geometry import Limits, Shape, read
-from ..geometry.samples import Prepared, Sample
+from ..geometry.samples import Prepared, Sample, in_runs
+from ..geometry.specs import ScenePreparation
 from .device import DeviceError
 from .options import Options
 from .pipeline import Pipeline
@@ -22,12 +24,12 @@ Result = Classification | Segmentation
 Outcome = Result | Exception
 
 MOST_WORKERS = 8  # More would only queue for the interpreter's lock.
-_FILES_A_GROUP = 16
+_FILES_A_GROUP, _BYTES_A_GROUP = 16, 1 << 20
 # On the CPU a batch saves only each op's fixed cost, and a larger one falls out of the caches.
 CPU_BATCH_POINTS = 8192
 # These bound what the workers hold. A larger file has work enough for every thread.
-_SMALL_FILE = Limits(max_bytes=4 << 20, max_points=50_000)
-_SMALL_SAMPLES = 16_384  # points, in all
+_SMALL_FILE = Limits(max_bytes=16 << 20, max_points=250_000)
+_SMALL_SCENE = Limits(max_bytes=4 << 20, max_points=50_000)  # for a network that sees it whole
 _TINY_BYTES = 128 << 10
 
 _tiny_work = threading.Lock()
@@ -37,7 +39,11 @@ class _Ready(NamedTuple):
     place: int
     shape: Shape
     prepared: Prepared
-    samples: list[Sample]
+    first: Sequence[Sample]
+    later: Iterator[Sequence[Sample]]
+
+    def points(self) -> int:
+        return sum(len(sample.points) for sample in self.first)
 
 
 def predict_each(
@@ -48,7 +54,8 @@ def predict_each(
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
         return
-    groups = batched(files, size)
+    least = ceil(_BYTES_A_GROUP / size)  # what a file counts for, so that `size` fill a group
+    groups = in_runs(files, lambda file: max(_size(file), least), _BYTES_A_GROUP)
     pool = _start_pool(workers)
     started = ((group, pool.submit(_together, model, group, options)) for group in groups)
     try:
@@ -94,57 +101,40 @@ def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[
     results: dict[int, Result] = {}
     # A tiny object takes many short calls, over which threads would only trade the GIL. So they
     # take turns at those: one prepares and finishes files while the others are in the network.
-    turn = _tiny_work if _are_tiny_objects(model, files) else nullcontext()
-    ready = _prepared(model, files, options)
+    tiny = model.manifest.preprocessing.frame == "object" and max(map(_size, files)) <= _TINY_BYTES
+    turn = _tiny_work if tiny else nullcontext()
+    batches = in_runs(_prepared(model, files, options), _Ready.points, CPU_BATCH_POINTS)
     while True:
         with turn:
-            batch = _next_batch(ready)
+            batch = next(batches, None)
         if not batch:
             return results
         with suppress(Exception):
-            logits = iter(model.infer([sample for each in batch for sample in each.samples]))
+            logits = iter(model.infer([sample for each in batch for sample in each.first]))
             with turn:
-                for place, shape, prepared, samples in batch:
+                for place, shape, prepared, first, later in batch:
                     tally = model.tally(prepared)
-                    tally.add_all(samples, islice(logits, len(samples)))
+                    tally.add_all(first, islice(logits, len(first)))
+                    for samples in later:
+                        tally.add_all(samples, model.infer(samples))
                     results[place] = model.finish(shape, options, prepared, tally)
 
 
-def _are_tiny_objects(model: Pipeline, files: Sequence[Path]) -> bool:
+def _size(file: Path) -> int:
     try:
-        largest = max(file.stat().st_size for file in files)
-    except OSError:
-        return False
-    return largest <= _TINY_BYTES and model.manifest.preprocessing.frame == "object"
+        return file.stat().st_size
+    except OSError:  # Reading it will say why.
+        return 0
 
 
 def _prepared(model: Pipeline, files: Sequence[Path], options: Options) -> Iterator[_Ready]:
+    spec = model.manifest.preprocessing
+    whole = isinstance(spec, ScenePreparation) and spec.tile_size is None
+    limits = _SMALL_SCENE if whole else _SMALL_FILE
     for place, file in enumerate(files):
         with suppress(Exception):
             if file.is_file():  # A pipe could not be read a second time.
-                shape = read(file, options.format, columns=options.columns, limits=_SMALL_FILE)
+                shape = read(file, options.format, columns=options.columns, limits=limits)
                 prepared = model.prepare(shape, options)
-                if samples := _few_samples(prepared):
-                    yield _Ready(place, shape, prepared, samples)
-
-
-def _few_samples(prepared: Prepared) -> list[Sample] | None:
-    samples: list[Sample] = []
-    for sample in prepared:
-        samples.append(sample)
-        if _points(samples) > _SMALL_SAMPLES:
-            return None
-    return samples
-
-
-def _next_batch(ready: Iterator[_Ready]) -> list[_Ready]:
-    batch: list[_Ready] = []
-    for each in ready:
-        batch.append(each)
-        if sum(_points(member.samples) for member in batch) >= CPU_BATCH_POINTS:
-            break
-    return batch
-
-
-def _points(samples: list[Sample]) -> int:
-    return sum(len(sample.points) for sample in samples)
+                samples = prepared.groups()
+                yield _Ready(place, shape, prepared, next(samples), samples)

@@ -9,11 +9,16 @@ import numpy as np
 import pytest
 import torch
 
+from pointserve.geometry import Shape
 from pointserve.models import batches, engine, load
+from pointserve.models.options import Options
 from pointserve.models.probes import probe
+from tests.geometry.villages import village
 from tests.server.harness import CUBE, cloud_ply, tiny_model
 
-from .small import manifest_of, network_of
+from .small import manifest_of, network_of, save_model
+
+LARGE = batches._SMALL_FILE.max_points + 1
 
 
 @pytest.fixture(scope="module", params=["segmentation", "classification"])
@@ -46,7 +51,7 @@ def assert_same(result, alone):
 def test_answers_come_in_order_past_bad_and_large_files(model, files, monkeypatch):
     files[3].write_bytes(cloud_ply(300)[:-5])
     files[4].unlink()
-    files[5].write_bytes(cloud_ply(60_000))
+    files[5].write_bytes(cloud_ply(LARGE))
     files[39].write_bytes(cloud_ply(2))
     alone, run = [], model.run
     with monkeypatch.context() as patch:
@@ -73,8 +78,8 @@ def test_a_failed_batch_is_run_again_file_by_file(model, files, monkeypatch):
 def test_a_pipe_is_read_once(model, files):
     files[1].unlink()
     os.mkfifo(files[1])
-    threading.Thread(target=files[1].write_bytes, args=[cloud_ply(60_000)], daemon=True).start()
-    assert len(list(model.predict_each(files[:4]))[1].shape.points) == 60_000
+    threading.Thread(target=files[1].write_bytes, args=[cloud_ply(LARGE)], daemon=True).start()
+    assert len(list(model.predict_each(files[:4]))[1].shape.points) == LARGE
 
 
 def test_it_reads_only_a_few_files_ahead(model, files, monkeypatch):
@@ -84,6 +89,41 @@ def test_it_reads_only_a_few_files_ahead(model, files, monkeypatch):
     next(results)
     results.close()
     assert 0 < len(opened) <= 64
+
+
+def test_it_reads_fewer_files_ahead_where_they_are_larger(model, tmp_path, monkeypatch):
+    np.save(tmp_path / "cloud.npy", np.random.default_rng(0).random((50_000, 3)))
+    opened, read = [], batches.read
+    monkeypatch.setattr(batches, "read", lambda *a, **k: opened.append(1) or read(*a, **k))
+    with closing(model.predict_each([tmp_path / "cloud.npy"] * 100)) as results:
+        next(results)
+    assert 0 < len(opened) <= 4
+
+
+def test_scans_of_many_tiles_run_side_by_side_and_are_prepared_once(tmp_path, monkeypatch):
+    model = load(save_model("ptv3-tiles", tmp_path), device="cpu")
+    files = [tmp_path / f"{seed}.npy" for seed in range(4)]
+    for seed, file in enumerate(files):
+        np.save(file, village(100, 2, seed)[0])
+    expected, threads, prepare = [model.predict(file) for file in files], [], model.prepare
+    assert len(list(prepare(expected[0].shape, Options.parse({})).groups())) > 1
+    monkeypatch.setattr(
+        model, "prepare", lambda *a: threads.append(threading.current_thread()) or prepare(*a)
+    )
+    for result, alone in zip(model.predict_each(files), expected, strict=True):
+        assert_same(result, alone)
+    assert len(threads) == len(files) and threading.current_thread() not in threads
+
+
+def test_stray_tiles_share_passes_and_keep_their_answers(tmp_path):
+    model = load(save_model("ptv3-tiles", tmp_path), device="cpu")
+    strays = np.random.default_rng(0).normal(scale=3000, size=(150, 3))
+    prepared = model.prepare(Shape(np.vstack([village(60, 2)[0], strays])), Options.parse({}))
+    assert prepared.count > 150 and len(list(prepared.groups())) < 8
+    one_by_one = model.tally(prepared)
+    for sample in prepared:
+        one_by_one.add_all([sample], model.infer([sample]))
+    np.testing.assert_allclose(model.full_tally(prepared).sums, one_by_one.sums, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["ptv3", "tritrans-faces"])

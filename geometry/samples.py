@@ -17,8 +17,6 @@ from .frame import Axis
 
 _STEEPNESS = 4  # Chosen on validation data, where 2 to 8 did about as well.
 _LARGEST_EXPONENT = 80  # Keeps the sums within float32.
-# A pass has a fixed cost of about a thousand points' time, so smaller samples than this share one.
-_GROUP_POINTS = 4096
 _WHOLE = np.zeros(1, np.int64)  # the slots of a class for the whole shape
 
 On = Literal["points", "faces"]
@@ -99,7 +97,7 @@ class Prepared(ABC):
 
     def groups(self) -> Iterator[Sequence[Sample]]:
         """The same samples, in runs that always share a batch."""
-        return in_runs(self, lambda sample: len(sample.points), _GROUP_POINTS)
+        return ([sample] for sample in self)
 
     @abstractmethod
     def carry(self, probabilities: Tensor, on: On) -> Labels:

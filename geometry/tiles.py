@@ -1,6 +1,6 @@
 """Preparation for tiled scene models: samples of a bounded size, however far the scan reaches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from torch import Tensor
 from .carry import average_labels, best_labels
 from .features import FileFeatures
 from .rows import left_out, probe_rows, usable_rows
-from .samples import Hints, Labels, On, Prepared, Sample
+from .samples import Hints, Labels, On, Prepared, Sample, in_runs
 from .scale import check_count, check_scatter, check_tile_spacing
 from .scenes import scene_axes
 from .shape import Shape
@@ -22,6 +22,8 @@ from .voxels import Voxels
 _REACH = 2**14  # Voxels above or below a tile's floor. What is farther is seen at this distance.
 _CELLAR = 16  # Voxels below the floor that have cells of their own.
 _NUDGE = 3.7e-4  # Voxels. Keeps the lattice off the steps that files round their coordinates to.
+# A pass has a fixed cost of about a thousand points' time, so smaller tiles than this share one.
+_PASS_POINTS = 4096
 
 
 def tile_sample(
@@ -150,6 +152,9 @@ class PreparedTiles(Prepared):
                 places = self._places(rows)
                 places[:, :2] -= self._tiling.places[tile] * self._size - spec.margin
                 yield tile_sample(places, rows, own, spec, self._columns)
+
+    def groups(self) -> Iterator[Sequence[Sample]]:
+        return in_runs(self, lambda sample: len(sample.points), _PASS_POINTS)
 
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         unusable = np.ones(self.slots, bool)

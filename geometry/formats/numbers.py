@@ -90,7 +90,7 @@ def short_number(text: Bytes, at: int, end: int, point: int) -> tuple[Any, bool]
 
 
 @inlined
-def _append_digits(text: Bytes, at: int, value: Any) -> tuple[Any, int]:
+def append_digits(text: Bytes, at: int, value: Any) -> tuple[Any, int]:
     """Append a run of digits to `value`, which may wrap."""
     while is_digit(byte_at(text, at)):
         value = value * u64(10) + u64(byte_at(text, at) - ZERO)
@@ -107,7 +107,7 @@ def parse_digits(text: Bytes, at: int) -> tuple[Any, int]:
         if 0 < count < 8:
             return np.int64(value), at + count
         end += count
-    value, end = _append_digits(text, end, value)
+    value, end = append_digits(text, end, value)
     return np.int64(value), end if 0 < end - at <= 18 else -1
 
 
@@ -179,10 +179,10 @@ def _parse_any(text: Bytes, at: int, point: int) -> tuple[float, int]:
     """`parse_number` with no assumption, a byte at a time."""
     sign = byte_at(text, at)
     start = at + ((sign == MINUS) | (sign == PLUS))
-    digits, at = _append_digits(text, start, u64(0))
+    digits, at = append_digits(text, start, u64(0))
     count, decimals = at - start, 0
     if byte_at(text, at) == point:
-        digits, end = _append_digits(text, at + 1, digits)
+        digits, end = append_digits(text, at + 1, digits)
         decimals, at = end - at - 1, end
     value, at = _finish_float(text, start, at, digits, count + decimals, -decimals)
     return -value if sign == MINUS else value, at
@@ -224,10 +224,24 @@ def _finish_float(
         first += 1
     if count <= 19 and digits <= u64(1 << 53) and -22 <= power <= 0:
         return np.int64(digits) / _EXACT_POWERS[-power], at
-    value = _scaled(digits, power) if count <= 19 and abs(power) <= _MAX_POWER else -1.0
-    if value < 0:
+    cut = max(count - 19, 0)
+    if cut:
+        digits = _first_digits(text, first)
+    value = _scaled(digits, power + cut) if abs(power + cut) <= _MAX_POWER else -1.0
+    # What was cut off adds less than 1 to `digits`, so it cannot matter unless 1 does.
+    if value < 0 or (cut and value != _scaled(digits + u64(1), power + cut)):
         value = _round_slowly(text, start, digits_end, power)
     return value, at
+
+
+@inlined
+def _first_digits(text: Bytes, at: int) -> Any:
+    """The first 19 digits of a number that has more."""
+    digits = u64(0)
+    for _ in range(19):
+        at += not is_digit(text[u64(at)])  # the decimal mark
+        digits, at = digits * u64(10) + u64(text[u64(at)] - ZERO), at + 1
+    return digits
 
 
 @inlined

@@ -35,6 +35,7 @@ def test_near_and_on_ties():
         for value in random.random(1500) * 10.0 ** random.integers(-70, 70, 1500):
             tie = (Decimal(value) + Decimal(np.nextafter(value, np.inf))) / 2
             words += [f"{tie:.17e}", f"{tie:.18e}", f"{tie:e}", f"{tie.next_plus():e}"]
+            words += [f"{tie:.{digits}{style}}" for digits in (19, 20, 24) for style in "ef"]
     assert_exact(words)
 
 

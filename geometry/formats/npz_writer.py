@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from .labels import Labels
 from .npy import FACE_PREFIX, NpzFile
 
 _MAX_TEXT_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 20
 
 
 def write_npz(shape: Shape, labels: Labels) -> bytes:
@@ -40,11 +41,19 @@ def write_npz(shape: Shape, labels: Labels) -> bytes:
         on_rows = name.startswith(prefix)
         arrays[prefix + unused_name(stem, taken) if on_rows else unused_name(name, arrays)] = array
 
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w") as archive:
+    out, room = io.BytesIO(), _MAX_TEXT_BYTES
+    with zipfile.ZipFile(out, "w", compresslevel=1) as archive:
         for name, array in arrays.items():
+            dtype = _padded_type(array)
+            size = dtype.itemsize * array.size
+            if array.dtype.kind == "T" and size > room:
+                problem = f"the text of column {name!r} is too long for NPZ"
+                raise InputError("too_large", f"{problem}; leave it out with `columns`")
+            deflated = _is_mostly_padding(array, dtype)
+            room -= size * deflated  # Padding takes time, and a small file can have much of it.
+            archive.compression = zipfile.ZIP_DEFLATED if deflated else zipfile.ZIP_STORED
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, _fixed_width(name, array), allow_pickle=False)
+                _write_array(member, array, dtype)
     return out.getvalue()
 
 
@@ -63,14 +72,28 @@ def _arrays(shape: Shape) -> list[tuple[str, NDArray[Any]]]:
     ]
 
 
-def _fixed_width(name: str, array: NDArray[Any]) -> NDArray[Any]:
-    """Only pickle can store strings of varying length."""
+def _padded_type(array: NDArray[Any]) -> np.dtype[Any]:
+    """Only pickle can store strings of varying length, so each is as wide as the longest."""
     if array.dtype.kind != "T":
-        return array
-    width = max(int(np.strings.str_len(array).max()), 1)
-    if 4 * width * array.size > _MAX_TEXT_BYTES:
-        raise InputError(
-            "too_large",
-            f"the text of column {name!r} is too long for NPZ; leave it out with `columns`",
-        )
-    return array.astype(f"U{width}")
+        return array.dtype
+    return np.dtype(f"U{np.strings.str_len(array).max(initial=1)}")
+
+
+def _is_mostly_padding(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Deflating is slow, so text that is stored in proportion to its length is left alone."""
+    if dtype.kind not in "SU":
+        return False
+    letters = int(np.strings.str_len(array).sum())
+    return dtype.itemsize * array.size > 8 * letters + 32 * array.size  # a letter takes 4 bytes
+
+
+def _write_array(member: IO[bytes], array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Text goes a block at a time, so that its padding is never all in memory."""
+    if dtype.kind not in "SU":
+        np.lib.format.write_array(member, array, allow_pickle=False)
+        return
+    header = {"descr": dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(member, header)
+    cells, step = array.reshape(-1), 1 + _BLOCK_BYTES // dtype.itemsize
+    for start in range(0, len(cells), step):
+        member.write(cells[start : start + step].astype(dtype).tobytes())

@@ -1,12 +1,13 @@
 """NPY, NPZ and bare floats, and the NPZ writer."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from pointserve.geometry import read
-from pointserve.geometry.formats import write_npz
+from pointserve.geometry import InputError, read
+from pointserve.geometry.formats import npz_writer, write_npz
 from tests.geometry import (
     CASES,
     assert_same_geometry,
@@ -114,6 +115,34 @@ def test_text_columns_and_their_names():
     shape = read(b"x,y,z,../code,points\n1,2,3,oak,7\n")
     arrays = loaded(write_npz(shape, some_labels(shape)))
     assert (arrays[".._code"].tolist(), arrays["original_points"].tolist()) == (["oak"], [7])
+
+
+@pytest.mark.parametrize("source", ["csv", "npz"])
+def test_one_long_cell_does_not_swell_the_file(source):
+    notes = ["ok", "é"] * 25_000 + ["x" * 500]
+    text = ("x,y,z,note\n" + "".join(f"1.5,2.5,3.5,{note}\n" for note in notes)).encode()
+    shape = read(text)
+    labels = some_labels(shape)
+    if source == "npz":
+        shape = read(write_npz(shape, labels))
+    tracemalloc.start()
+    try:
+        written = write_npz(shape, labels)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert len(written) < 4 * len(text)
+    assert peak < 10 * len(text)  # the padded column is over 100 times the text
+    np.testing.assert_array_equal(loaded(written)["note"], np.array(notes), strict=True)
+
+
+def test_padding_is_limited_over_all_columns(monkeypatch):
+    monkeypatch.setattr(npz_writer, "_MAX_TEXT_BYTES", 60_000)  # each column takes 40,000
+    text = b"x,y,z,one,two\n" + b"1,2,3,a,b\n" * 99 + b"1,2,3,%b,%b\n" % (b"a" * 100, b"b" * 100)
+    shape = read(text, columns="x,y,z,one,_")
+    assert len(loaded(write_npz(shape, some_labels(shape)))["one"]) == 100
+    with pytest.raises(InputError, match="'two' is too long"):
+        write_npz(read(text), some_labels(shape))
 
 
 def test_colors_come_back():

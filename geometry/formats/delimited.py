@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from .conventions import (
     roles,
     with_stated_units,
 )
+from .delimited_cells import LONG_WHOLE, text_column
 from .delimited_layout import Layout, find_layout, is_number, is_word
 from .delimited_tidy import tidied_rows, with_tidy_head
 from .limits import Limits
@@ -32,8 +32,8 @@ from .threads import in_threads, part_count
 
 _Parsed = tuple[int, int, int, int, int]  # by `parse_rows`
 
+_FIRST_ROWS = 64
 _TWO_CELLS = re.compile(r"[-+.\d]+[,;]")  # under another separator than the rest
-_LONG_WHOLE = re.compile(r"[1-9][0-9]{15,18}")  # such as a time in nanoseconds
 _SUMMARY = re.compile(rb'(?i)[\r\n][ \t",;]*((grand |sub)?totals?|sum|average|mean)[":]*[,;\t|]')
 
 
@@ -98,7 +98,7 @@ def _first_of_xyz(layout: Layout) -> int:
 def _kind(name: str, sample: Sequence[str], has_heading: bool) -> int:
     if name in ROLES:
         return parse.NUMBER
-    if sample and all(map(_LONG_WHOLE.fullmatch, sample)):  # float64 would round them
+    if sample and all(map(LONG_WHOLE.fullmatch, sample)):  # float64 would round them
         return parse.TEXT
     if not has_heading and any(map(_TWO_CELLS.match, sample)):
         return parse.NUMBER
@@ -132,6 +132,8 @@ def _parse(
         rules = marks, layout.count is not None, required, found, slots
         return parse.parse_rows(text, start, first, *rules, points[:stop], values)
 
+    if parse.NUMBER_OR_TEXT in kinds:  # Most text shows at once, which spares a second pass.
+        fill(array, layout.start, 0, min(room, _FIRST_ROWS))
     while True:  # twice if a column turns out to be text
         before = found.copy()
         parsed = _parse_in_parts(array, parts, room, fill) if len(parts) > 1 else None
@@ -153,7 +155,7 @@ def _parse(
         if slot < 3:
             return points[:rows, slot]
         cells = values[slot - 3, :rows]
-        return _long_whole(_strings(text, cells)) if kind == parse.TEXT else whole_if_exact(cells)
+        return text_column(array, cells) if kind == parse.TEXT else whole_if_exact(cells)
 
     return points[:rows], [typed(slot, kind) for slot, kind in zip(slots, found, strict=True)]
 
@@ -173,26 +175,6 @@ def _parse_in_parts(
     if set(outcomes) != {parse.DONE} or list(rows[:-1]) != bounds[1:-1]:
         return None
     return parse.DONE, rows[-1], sum(announced), len(text), 0
-
-
-def _strings(text: memoryview, cells: NDArray[np.float64]) -> NDArray[Any]:
-    strings = np.empty(len(cells), np.dtypes.StringDType())
-    for block in range(0, len(cells), 4096):
-        coded = np.nan_to_num(cells[block : block + 4096]).astype(np.int64)
-        starts, lengths = np.divmod(coded, parse.CELL_BYTES)
-        strings[block : block + 4096] = [
-            str(text[start : start + length], "utf-8", "replace").replace('""', '"')
-            for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)
-        ]
-    return strings
-
-
-def _long_whole(strings: NDArray[Any]) -> NDArray[Any]:
-    """The column as integers, if it is text only so as to keep all their digits."""
-    if _LONG_WHOLE.fullmatch(strings[0]):
-        with suppress(ValueError, OverflowError):
-            return strings.astype(np.int64)
-    return strings
 
 
 def _row_error(

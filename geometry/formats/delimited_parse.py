@@ -154,10 +154,11 @@ def parse_rows(
             value = np.nan
             if more:
                 at = _skip_padding(text, at, separator)
-                value, end = parse_number(text, at, point)
+                odd = kinds[column] == TEXT or byte_at(text, at) == _QUOTE
+                value, end = (np.nan, -1) if odd else parse_number(text, at, point)
                 after = byte_at(text, max(end, at))
                 plain = (after == separator) | ends_row(after) | (after == SPACE)
-                if end < 0 or not plain or kinds[column] == TEXT:
+                if end < 0 or not plain:
                     end = -1
                 elif after == SPACE and separator != SPACE:
                     after = byte_at(text, _skip_padding(text, end, separator))

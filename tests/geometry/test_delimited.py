@@ -1,5 +1,7 @@
 """Delimited text as scanners, survey programs and spreadsheets save it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -141,6 +143,69 @@ def test_nanoseconds_keep_every_digit():
 def test_thousands_that_first_come_late():
     shape = read((ROWS * 50 + '"12,345.5",1,234.5\n').encode())
     assert shape.points[-1].tolist() == [12345.5, 1, 234.5]
+
+
+@pytest.mark.parametrize(
+    ("first", "cell", "expected"),
+    [
+        ("1'000.5", "-12'345'678", "-12345678"),
+        ("1'000.5", "a1'234b", "a1234b"),
+        ("1'000.5", "1234'567", "1234'567"),
+        ("1'000.5", "1'234'5678", "1'234'5678"),
+        ("1'000.5", "0.5'000", "0.5'000"),
+        ("1'000.5", "1'23", "1'23"),
+        ('"1,000.5"', '"-1,234,567"', "-1234567"),
+        ('"1,000.5"', '"a 1,234"', "a 1,234"),
+    ],
+)
+def test_only_marks_between_thousands_are_dropped(first, cell, expected):
+    rows = f"{first},2,3,oak\n" * 40
+    assert read(f"x,y,z,code\n{rows}1,2,3,{cell}".encode()).fields["code"][-1] == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("x,y,z\n", '"1,534.25","-2,000.5",3\n'),
+        ("x;y;z\r\n", "1\u202f534,25;\u22122\u202f000,5;3\r\n"),
+        ("\ufeffx,y,z\n", "1534.25,-2000.5,3\n"),
+        ("", "1534.25 -2000.5 3,,\n"),
+        ("", '"1534.25 -2000.5 3"\n'),
+    ],
+)
+def test_tidying_takes_memory_in_proportion(header, row):
+    data = ((header + row * 100) * 2000).encode()
+    read(data)  # compiles
+    tracemalloc.start()
+    try:
+        points = read(data).points
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(points, np.tile([1534.25, -2000.5, 3], (200_000, 1)))
+    assert peak < points.nbytes + 3 * len(data)
+
+
+def test_text_cells_of_any_kind():
+    kinds = ["oak", "", "Gebäude", 'a "b"', '\n"\n', '"', "a,b\0", "\ufffd"]
+    cells = np.random.default_rng(0).choice(np.array(kinds, object), 60_000).tolist()
+    cells[100:110] = ["é" * 32_767] * 10
+    rows = "".join('1,2,3,"{}"\n'.format(cell.replace('"', '""')) for cell in ["a"] * 40 + cells)
+    data = f"x,y,z,code\n{rows}".encode().replace("\ufffd".encode(), b"\xe4")  # not UTF-8
+    assert read(data).fields["code"][40:].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("last", "kind"),
+    [
+        *((cell, int) for cell in ["0", "-5", "0" * 25, str(2**63 - 1)]),
+        *((cell, str) for cell in ["", "1.5", str(2**63), str(2**64 + 1)]),
+    ],
+)
+def test_long_numbers_are_integers_only_if_all_are(last, kind):
+    cells = ["1700000000123456789"] * 40 + [last]
+    shape = read(("x,y,z,t\n" + "".join(f"1,2,3,{cell}\n" for cell in cells)).encode())
+    assert shape.fields["t"].tolist() == [kind(cell) for cell in cells]
 
 
 RANDOM = np.random.default_rng(0)

@@ -42,6 +42,7 @@ def warm_up() -> None:
     for data in (_OBJ, _TEXT_PLY, _TEXT_STL, _PACKED_PCD, b"0 0 0\n"):
         shape = read(data)
         read(write_ply(shape, _one_label(shape)))
+    read(b'x,y,z,time\n"1,000.5",0,0,1000000000000000\n')
     cloud = Shape(np.zeros((1, 3)))
     bare = BareCloud(_BARE_HEAD + b"end_header\n", cloud.points)
     write_ply(replace(cloud, source=bare), _one_label(cloud))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .labelled import add_data_arguments, recipe_keys
 from .messages import say, say_table
-from .runtime import add_runtime_arguments, load_model, set_up_process
+from .runtime import add_runtime_arguments, load_model, set_up_process, share_cores
 
 if TYPE_CHECKING:
     from ..models import Model
@@ -50,6 +50,7 @@ def model_and_data(args: argparse.Namespace) -> "tuple[Model, Dataset]":
 
 
 def run(args: argparse.Namespace) -> int:
+    share_cores()
     from ..geometry import InputError
     from ..models.catalog import locate
     from ..models.folder import write_manifest

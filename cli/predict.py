@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from .messages import report, say
 from .reading import add_reading_arguments
-from .runtime import add_runtime_arguments, load_model, positive, set_up_process
+from .runtime import add_runtime_arguments, load_model, positive, set_up_process, share_cores
 
 if TYPE_CHECKING:
     from ..models import Prediction
@@ -59,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    share_cores()
     set_up_process(args.threads)
     from ..geometry import InputError
     from ..models.batches import Outcome

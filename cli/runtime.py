@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -57,6 +58,15 @@ def import_libraries() -> None:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def share_cores() -> None:
+    """For a command that is often run several at once. Call it before PyTorch is imported.
+
+    By default a waiting OpenMP thread spins for milliseconds, on a core that its mate may need.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def set_up_process(threads: int | None) -> None:

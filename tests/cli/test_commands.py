@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,6 +36,22 @@ def test_predict_imports_only_what_it_needs(pointserve, model):
     assert not modules & {"fastapi", "starlette", "uvicorn", "httpx", "prometheus_client"}
     assert not modules & {"open3d", "onnx", "onnxruntime", "laspy", "lazrs", "pyproj", "PIL"}
     assert not modules & {"torch._dynamo", "numba.np.linalg", "scipy.linalg"}  # compilers' parts
+
+
+@pytest.mark.parametrize(
+    ("words", "chosen", "spins"),
+    [
+        (["predict", VASE, "--model", "missing"], {}, 3000),
+        (["evaluate", "missing", "data"], {}, 3000),
+        (["predict", VASE, "--model", "missing"], {"OMP_WAIT_POLICY": "PASSIVE"}, 0),
+    ],
+)
+def test_waiting_threads_soon_give_up_their_cores(words, chosen, spins):
+    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    environment = others | chosen | {"OMP_DISPLAY_ENV": "VERBOSE"}
+    command = [sys.executable, "-m", "pointserve.cli", *words]
+    report = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", report)) == {str(spins)}
 
 
 @pytest.mark.parametrize("terminal", [False, True])

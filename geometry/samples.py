@@ -99,6 +99,10 @@ class Prepared(ABC):
         """The same samples, in runs that always share a batch."""
         return ([sample] for sample in self)
 
+    def makers(self) -> Iterator[Callable[[], Sequence[Sample]]]:
+        """For each group, a call that makes it on any thread; none if they must be made in turn."""
+        return iter(())
+
     @abstractmethod
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         """Label every vertex or face of the file, from (slots, classes) probabilities.

@@ -1,6 +1,7 @@
 """Preparation for tiled scene models: samples of a bounded size, however far the scan reaches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -144,17 +145,28 @@ class PreparedTiles(Prepared):
         return int(np.minimum(self._hands, self._tiling.sizes[:, 0]).sum())
 
     def __iter__(self) -> Iterator[Sample]:
-        spec = self._spec
-        for tile, hands in enumerate(self._hands):
-            for rows, own in self._deal(tile, hands):
-                if len(rows) < spec.min_points:
-                    rows = np.resize(rows, spec.min_points)
-                places = self._places(rows)
-                places[:, :2] -= self._tiling.places[tile] * self._size - spec.margin
-                yield tile_sample(places, rows, own, spec, self._columns)
+        return chain.from_iterable(self.groups())
 
     def groups(self) -> Iterator[Sequence[Sample]]:
-        return in_runs(self, lambda sample: len(sample.points), _PASS_POINTS)
+        return (make() for make in self.makers())
+
+    def makers(self) -> Iterator[Callable[[], Sequence[Sample]]]:
+        dealt = (
+            (tile, rows, own)
+            for tile, hands in enumerate(self._hands)
+            for rows, own in self._deal(tile, hands)
+        )
+        least = self._spec.min_points
+        for run in in_runs(dealt, lambda hand: max(len(hand[1]), least), _PASS_POINTS):
+            yield lambda run=run: [self._sample(*hand) for hand in run]
+
+    def _sample(self, tile: int, rows: NDArray[np.integer], own: int) -> Sample:
+        spec = self._spec
+        if len(rows) < spec.min_points:
+            rows = np.resize(rows, spec.min_points)
+        places = self._places(rows)
+        places[:, :2] -= self._tiling.places[tile] * self._size - spec.margin
+        return tile_sample(places, rows, own, spec, self._columns)
 
     def carry(self, probabilities: Tensor, on: On) -> Labels:
         unusable = np.ones(self.slots, bool)

@@ -1,16 +1,12 @@
 """Labels many files in order: small ones in batches, a thread each, and large ones one by one."""
 
 import threading
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from itertools import islice
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
-
-import torch
 
 from ..geometry import Limits, Shape, read
 from ..geometry.samples import Prepared, Sample, in_runs
@@ -19,11 +15,11 @@ from .device import DeviceError
 from .options import Options
 from .pipeline import Pipeline
 from .prediction import Classification, Segmentation
+from .workers import side_by_side, worker_count
 
 Result = Classification | Segmentation
 Outcome = Result | Exception
 
-MOST_WORKERS = 8  # More would only queue for the interpreter's lock.
 _FILES_A_GROUP, _BYTES_A_GROUP = 16, 1 << 20
 # On the CPU a batch saves only each op's fixed cost, and a larger one falls out of the caches.
 CPU_BATCH_POINTS = 8192
@@ -49,42 +45,18 @@ class _Ready(NamedTuple):
 def predict_each(
     model: Pipeline, files: Sequence[Path], options: Options
 ) -> Generator[Outcome, None, None]:
-    workers = min(torch.get_num_threads(), MOST_WORKERS)
+    workers = worker_count(len(files))
     size = min(_FILES_A_GROUP, len(files) // workers)
     if size < 2:
         yield from (_alone(model, file, options) for file in files)
         return
     least = ceil(_BYTES_A_GROUP / size)  # what a file counts for, so that `size` fill a group
     groups = in_runs(files, lambda file: max(_size(file), least), _BYTES_A_GROUP)
-    pool = _start_pool(workers)
-    started = ((group, pool.submit(_together, model, group, options)) for group in groups)
-    try:
-        waiting = deque(islice(started, workers + 1))
-        while waiting:
-            group, future = waiting.popleft()
-            results = future.result()
-            waiting.extend(islice(started, 1))
+    done = side_by_side(lambda group: (group, _together(model, group, options)), groups, workers)
+    with closing(done):
+        for group, results in done:
             for place, file in enumerate(group):
                 yield results.pop(place, None) or _alone(model, file, options)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_pool(workers: int) -> ThreadPoolExecutor:
-    """Its threads divide the caller's budget."""
-    threads, all_there = torch.get_num_threads(), threading.Barrier(workers, timeout=60)
-
-    def take_share(_: int) -> None:
-        torch.get_num_threads()  # A thread's first call sets its count to the default.
-        torch.set_num_threads(threads // workers)
-        all_there.wait()
-
-    pool = ThreadPoolExecutor(workers, "pointserve-batches")
-    try:
-        list(pool.map(take_share, range(workers)))
-    finally:
-        torch.set_num_threads(threads)  # The last count set is also a new thread's default.
-    return pool
 
 
 def _alone(model: Pipeline, file: Path, options: Options) -> Outcome:

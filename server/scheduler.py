@@ -14,7 +14,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..models.batches import MOST_WORKERS
+from ..models.workers import MOST_WORKERS
 from .devices import Device, Served
 from .lanes import BACKGROUND, LARGE, SMALL, SMALL_SAMPLE_POINTS, Lane, Lanes, lane_for
 from .tickets import Pass, Steps, Ticket

@@ -1,4 +1,4 @@
-"""`predict_each`, and the engine's late scripting."""
+"""Files and tiles that run together, and the engine's late scripting."""
 
 import os
 import threading
@@ -124,6 +124,35 @@ def test_stray_tiles_share_passes_and_keep_their_answers(tmp_path):
     for sample in prepared:
         one_by_one.add_all([sample], model.infer([sample]))
     np.testing.assert_allclose(model.full_tally(prepared).sums, one_by_one.sums, atol=1e-5)
+
+
+def test_a_scans_tiles_run_side_by_side_with_the_same_answers(tmp_path, monkeypatch):
+    model, points = load(save_model("ptv3-tiles", tmp_path), device="cpu"), village(160, 2)[0]
+    torch.set_num_threads(1)
+    alone = model.predict(points)
+    torch.set_num_threads(2)
+    budgets, infer = {}, model.infer
+
+    def noting(samples):
+        budgets[threading.current_thread()] = torch.get_num_threads()
+        return infer(samples)
+
+    monkeypatch.setattr(model, "infer", noting)
+    assert_same(model.predict(points), alone)
+    assert list(budgets.values()) == [1, 1] and not any(each.is_alive() for each in budgets)
+
+
+def test_a_failing_tile_ends_the_scan_and_its_threads(tmp_path, monkeypatch):
+    model, tried = load(save_model("ptv3-tiles", tmp_path), device="cpu"), []
+
+    def failing(samples):
+        tried.append(threading.current_thread())
+        raise MemoryError
+
+    monkeypatch.setattr(model, "infer", failing)
+    with pytest.raises(MemoryError):
+        model.predict(village(250, 2)[0])
+    assert 0 < len(tried) <= 3 and not any(each.is_alive() for each in tried)
 
 
 @pytest.mark.parametrize("name", ["ptv3", "tritrans-faces"])

@@ -86,7 +86,13 @@ class TorchScriptEngine:
             self.script()
         # The profiling executor would make the first calls five times slower, and gain nothing.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
-            return self._module(points, features, offsets, cells)
+            try:
+                return self._module(points, features, offsets, cells)
+            except RuntimeError as error:
+                # TorchScript makes a RuntimeError of whatever an op raises, even of Ctrl-C.
+                if "\nRuntimeError: KeyboardInterrupt" in str(error):
+                    raise KeyboardInterrupt from None
+                raise
 
     def serialize(self) -> bytes:
         """What `torch.jit.load` reads, once `pointserve.ops` is imported."""

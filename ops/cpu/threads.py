@@ -22,6 +22,8 @@ _forked = False
 def _note_fork() -> None:
     global _forked
     _forked = True
+    if _start_pool.cache_info().currsize:  # PyTorch's own ops would wait for ever for its threads.
+        torch.set_num_threads(1)
 
 
 if hasattr(os, "register_at_fork"):

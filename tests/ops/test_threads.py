@@ -47,11 +47,12 @@ assert work() == expected and torch.get_num_threads() == 3
 
 def test_forked_child_works():
     run("""
-import os
+import os, signal
 
 work()
 if not os.fork():
-    os._exit(work() != expected)
+    signal.alarm(30)
+    os._exit(work() != expected or torch.ones(1 << 20).sum().item() != 1 << 20)
 assert os.wait()[1] == 0
 """)
 

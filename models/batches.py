@@ -52,8 +52,12 @@ def predict_each(
         return
     least = ceil(_BYTES_A_GROUP / size)  # what a file counts for, so that `size` fill a group
     groups = in_runs(files, lambda file: max(_size(file), least), _BYTES_A_GROUP)
-    done = side_by_side(lambda group: (group, _together(model, group, options)), groups, workers)
-    with closing(done):
+    over = threading.Event()
+
+    def label(group: list[Path]) -> tuple[list[Path], dict[int, Result]]:
+        return group, _together(model, group, options, over)
+
+    with closing(side_by_side(label, groups, workers, over)) as done:
         for group, results in done:
             for place, file in enumerate(group):
                 yield results.pop(place, None) or _alone(model, file, options)
@@ -68,7 +72,9 @@ def _alone(model: Pipeline, file: Path, options: Options) -> Outcome:
         return error
 
 
-def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[int, Result]:
+def _together(
+    model: Pipeline, files: Sequence[Path], options: Options, over: threading.Event
+) -> dict[int, Result]:
     """Results by place. Whatever is large or fails is left out, to be run alone."""
     results: dict[int, Result] = {}
     # A tiny object takes many short calls, over which threads would only trade the GIL. So they
@@ -79,7 +85,7 @@ def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[
     while True:
         with turn:
             batch = next(batches, None)
-        if not batch:
+        if not batch or over.is_set():
             return results
         with suppress(Exception):
             logits = iter(model.infer([sample for each in batch for sample in each.first]))
@@ -88,6 +94,8 @@ def _together(model: Pipeline, files: Sequence[Path], options: Options) -> dict[
                     tally = model.tally(prepared)
                     tally.add_all(first, islice(logits, len(first)))
                     for samples in later:
+                        if over.is_set():
+                            return results
                         tally.add_all(samples, model.infer(samples))
                     results[place] = model.finish(shape, options, prepared, tally)
 

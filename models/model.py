@@ -1,7 +1,10 @@
 """A loaded model: a pipeline whose network runs in this process."""
 
 import os
-from collections.abc import Generator, Iterable, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..geometry import InputError
-from ..geometry.samples import Sample
+from ..geometry.samples import Prepared, Sample, Tally
 from ..ops.checks import check_offsets, check_points, check_tensor
 from .batches import Outcome, predict_each
 from .engine import start_engine, warming_up
@@ -20,6 +23,7 @@ from .own import OwnFile
 from .packing import pack
 from .pipeline import Pipeline
 from .probes import graph_of, start_own
+from .workers import MOST_WORKERS, side_by_side, worker_count
 
 
 class Model(Pipeline):
@@ -101,6 +105,25 @@ class Model(Pipeline):
         logits = self.engine(points, features, offsets, cells)
         sizes = [len(sample.points) for sample in samples]
         return list(logits.split(1 if self.task == "classification" else sizes))
+
+    def full_tally(self, prepared: Prepared) -> Tally:
+        """Tiles run side by side, as much of their making takes one thread.
+
+        A program that calls from threads of its own has already chosen how to use the cores.
+        """
+        workers = worker_count(sum(1 for _ in islice(prepared.makers(), 2 * MOST_WORKERS)))
+        main = threading.main_thread()  # Once it has ended, Python starts no pool.
+        if workers == 1 or threading.current_thread() is not main or not main.is_alive():
+            return super().full_tally(prepared)
+
+        def answer(make: Callable[[], Sequence[Sample]]) -> tuple[Sequence[Sample], list[Tensor]]:
+            return (samples := make()), self.infer(samples)
+
+        tally = self.tally(prepared)
+        with closing(side_by_side(answer, prepared.makers(), workers)) as answers:
+            for samples, logits in answers:
+                tally.add_all(samples, logits)
+        return tally
 
     def warm_up(self) -> None:
         with warming_up(self.engine):

@@ -3,8 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from itertools import islice
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
@@ -24,7 +23,6 @@ from .manifest import Manifest
 from .options import Options
 from .outputs import check_output
 from .prediction import Classification, Segmentation
-from .workers import MOST_WORKERS, side_by_side, worker_count
 
 Source = Shape | str | os.PathLike[str] | bytes | ArrayLike
 
@@ -64,19 +62,9 @@ class Pipeline(ABC):
     def full_tally(self, prepared: Prepared) -> Tally:
         """Run every sample, here and now."""
         tally = self.tally(prepared)
-        # Much of a tile's making takes one thread, so tiles go faster beside each other.
-        workers = worker_count(sum(1 for _ in islice(prepared.makers(), 2 * MOST_WORKERS)))
-        if workers == 1:
-            answers = (self._answer(group) for group in prepared.groups())
-        else:
-            answers = side_by_side(lambda make: self._answer(make()), prepared.makers(), workers)
-        with closing(answers):
-            for group, logits in answers:
-                tally.add_all(group, logits)
+        for group in prepared.groups():
+            tally.add_all(group, self.infer(group))
         return tally
-
-    def _answer(self, group: Sequence[Sample]) -> tuple[Sequence[Sample], list[Tensor]]:
-        return group, self.infer(group)
 
     def prepare(self, shape: Shape, options: Options) -> Prepared:
         """Refuse a shape that the model cannot take, or ready its samples."""

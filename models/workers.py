@@ -16,8 +16,13 @@ def worker_count(pieces: int) -> int:
     return max(min(torch.get_num_threads(), MOST_WORKERS, pieces // 2), 1)
 
 
-def side_by_side[T, R](work: Callable[[T], R], pieces: Iterable[T], workers: int) -> Generator[R]:
-    """`map`, in order, with one more piece under way than there are workers."""
+def side_by_side[T, R](
+    work: Callable[[T], R], pieces: Iterable[T], workers: int, over: threading.Event | None = None
+) -> Generator[R]:
+    """`map`, in order, with one more piece under way than there are workers.
+
+    Its end waits for those pieces, so long ones should give up once `over` is set.
+    """
     if workers == 1:
         yield from map(work, pieces)
         return
@@ -30,6 +35,8 @@ def side_by_side[T, R](work: Callable[[T], R], pieces: Iterable[T], workers: int
             waiting.extend(islice(started, 1))
             yield result
     finally:
+        if over:
+            over.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -13,6 +13,7 @@ from pointserve.geometry import Shape
 from pointserve.models import batches, engine, load
 from pointserve.models.options import Options
 from pointserve.models.probes import probe
+from pointserve.ops.cpu.threads import Parallel
 from tests.geometry.villages import village
 from tests.server.harness import CUBE, cloud_ply, tiny_model
 
@@ -142,6 +143,28 @@ def test_a_scans_tiles_run_side_by_side_with_the_same_answers(tmp_path, monkeypa
     assert list(budgets.values()) == [1, 1] and not any(each.is_alive() for each in budgets)
 
 
+def test_a_programs_own_threads_start_no_others(tmp_path, monkeypatch):
+    model = load(save_model("ptv3-tiles", tmp_path), device="cpu")
+    threads, infer = set(), model.infer
+    monkeypatch.setattr(model, "infer", lambda s: threads.add(threading.get_ident()) or infer(s))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.predict, village(160, 2)[0]).result()
+        assert threads == {pool.submit(threading.get_ident).result()}
+
+
+def test_closing_early_stops_files_between_their_passes(tmp_path, monkeypatch):
+    model, files = load(save_model("ptv3-tiles", tmp_path), device="cpu"), []
+    for number, side in enumerate((30, 30, 400, 400)):
+        files.append(tmp_path / f"{number}.npy")
+        np.save(files[-1], village(side, 1.5)[0])
+    passes, infer = [], model.infer
+    monkeypatch.setattr(model, "infer", lambda samples: passes.append(1) or infer(samples))
+    with closing(model.predict_each(files)) as results:
+        next(results)
+        before = len(passes)
+    assert len(passes) <= before + 20  # Each of the large files has over 40.
+
+
 def test_a_failing_tile_ends_the_scan_and_its_threads(tmp_path, monkeypatch):
     model, tried = load(save_model("ptv3-tiles", tmp_path), device="cpu"), []
 
@@ -163,6 +186,18 @@ def test_scripting_changes_no_bit(name, monkeypatch):
     assert not isinstance(lazy._module, torch.jit.ScriptModule)
     assert torch.equal(lazy(*inputs), first)
     assert isinstance(lazy._module, torch.jit.ScriptModule)
+
+
+@pytest.mark.parametrize("name", ["ptv1", "ptv3"])
+def test_ctrl_c_inside_a_scripted_network_stays_ctrl_c(name, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    scripted = engine.TorchScriptEngine(network_of(name), whole=True)
+    inputs = probe(manifest_of(name))
+    monkeypatch.setattr(Parallel, "__call__", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        scripted(*inputs)
 
 
 def test_loading_draws_no_random_numbers():

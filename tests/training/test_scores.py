@@ -5,11 +5,14 @@ import pytest
 import torch
 
 from pointserve.geometry import InputError
+from pointserve.models import load
 from pointserve.models.manifest import LabelCodes, Manifest
 from pointserve.models.pipeline import Pipeline
 from pointserve.training.calibration import calibrate
 from pointserve.training.layout import find_dataset
 from pointserve.training.scores import evaluate
+from tests.geometry.villages import village
+from tests.models.small import save_model
 from tests.training.made import write_cloud
 
 SCAN = {"frame": "sensor", "voxel_size": 0.01}
@@ -77,3 +80,14 @@ def test_finer_labels_are_merged_as_the_model_learnt_them(tmp_path):
         confusion()
     (tmp_path / "classes.txt").unlink()
     assert confusion() == [[1, 0], [0, 2]]
+
+
+def test_a_tiled_model_is_calibrated_on_the_logits_of_each_tile(tmp_path):
+    points, labels = village(200, 1.5)
+    (data := tmp_path / "data").mkdir()
+    np.save(data / "scan.npy", points)
+    np.savetxt(data / "scan.labels", labels, "%d")
+    (data / "classes.txt").write_text("a\nb\nc\nd\n")
+    model, dataset = load(save_model("ptv3-tiles", tmp_path), device="cpu"), find_dataset(data)
+    scores = calibrate(model, dataset, tmp_path)[1]
+    np.testing.assert_array_equal(scores.confusion, evaluate(model, dataset).confusion)

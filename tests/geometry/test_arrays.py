@@ -1,13 +1,13 @@
 """NPY, NPZ and bare floats, and the NPZ writer."""
 
 import io
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from pointserve.geometry import InputError, read
 from pointserve.geometry.formats import npz_writer, write_npz
+from tests.allocations import traced
 from tests.geometry import (
     CASES,
     assert_same_geometry,
@@ -125,14 +125,10 @@ def test_one_long_cell_does_not_swell_the_file(source):
     labels = some_labels(shape)
     if source == "npz":
         shape = read(write_npz(shape, labels))
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         written = write_npz(shape, labels)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     assert len(written) < 4 * len(text)
-    assert peak < 10 * len(text)  # the padded column is over 100 times the text
+    assert memory.peak < 10 * len(text)  # the padded column is over 100 times the text
     np.testing.assert_array_equal(loaded(written)["note"], np.array(notes), strict=True)
 
 

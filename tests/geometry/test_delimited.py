@@ -1,11 +1,10 @@
 """Delimited text as scanners, survey programs and spreadsheets save it."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 from pointserve.geometry import InputError, Limits, read
+from tests.allocations import traced
 from tests.geometry import refusal
 
 POINTS = [[1.5, -2.25, 3], [1004.125, 5.5, -0.5], [7, 8.75, 9.25]]
@@ -176,14 +175,10 @@ def test_only_marks_between_thousands_are_dropped(first, cell, expected):
 def test_tidying_takes_memory_in_proportion(header, row):
     data = ((header + row * 100) * 2000).encode()
     read(data)  # compiles
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         points = read(data).points
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     np.testing.assert_array_equal(points, np.tile([1534.25, -2000.5, 3], (200_000, 1)))
-    assert peak < points.nbytes + 3 * len(data)
+    assert memory.peak < points.nbytes + 3 * len(data)
 
 
 def test_text_cells_of_any_kind():

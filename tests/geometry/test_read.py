@@ -4,7 +4,6 @@ import gzip
 import json
 import pickle
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from pointserve.geometry.errors import InputError
 from pointserve.geometry.formats import Limits, read, warm_up, write_ply
 from pointserve.geometry.shape import Shape
 from pointserve.geometry.triangles import triangulate
+from tests.allocations import traced
 from tests.geometry import (
     CASES,
     ENCODINGS,
@@ -127,11 +127,9 @@ def test_faces_and_corners_are_bounded(faces):
 
 def refusal_and_memory(data, **options):
     warm_up()
-    tracemalloc.start()
-    try:
-        return refusal(data, **options).cause, tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    with traced() as memory:
+        cause = refusal(data, **options).cause
+    return cause, memory.peak
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

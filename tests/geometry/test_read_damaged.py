@@ -4,11 +4,11 @@ import os
 import struct
 import subprocess
 import sys
-import tracemalloc
 
 import pytest
 
 from pointserve.geometry.formats import warm_up
+from tests.allocations import traced
 from tests.conftest import ROOT
 from tests.geometry import make_ply, random_mesh, refusal
 from tests.geometry.fuzz import files
@@ -65,9 +65,6 @@ def test_sizes_that_lazrs_would_allocate():
 @pytest.mark.parametrize("name", bombs())
 def test_bombs_allocate_little(name):
     warm_up()
-    tracemalloc.start()
-    try:
-        error, peak = refusal(bombs()[name], name=name), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert error.cause == "too_large" and peak < (400 if name.endswith(".gz") else 20) << 20
+    with traced() as memory:
+        error = refusal(bombs()[name], name=name)
+    assert error.cause == "too_large" and memory.peak < (400 if name.endswith(".gz") else 20) << 20

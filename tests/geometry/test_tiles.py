@@ -1,6 +1,5 @@
 """What a tiled model sees of a scan, and how its answers reach the rows."""
 
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,7 @@ from pointserve.geometry.samples import Hints, Tally
 from pointserve.geometry.specs import TILE_FEATURES, ObjectPreparation, ScenePreparation
 from pointserve.geometry.surroundings import surroundings
 from pointserve.geometry.tiling import Tiling
+from tests.allocations import traced
 
 from .villages import village
 
@@ -153,13 +153,9 @@ def test_points_scattered_over_too_many_tiles_are_refused_whatever_the_units():
 def test_preparing_takes_few_bytes_a_point():
     shape = Shape(village(300, 5)[0])
     samples(POINTS)
-    tracemalloc.start()
-    try:
+    with traced() as memory:
         prepared = prepare(shape, PLAIN)
-        kept = tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
-    assert prepared.count == 25 and kept < 10 * len(shape.points)
+    assert prepared.count == 25 and memory.kept < 10 * len(shape.points)
 
 
 @pytest.mark.parametrize(

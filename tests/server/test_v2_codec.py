@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import tracemalloc
 import zlib
 
 import numpy as np
@@ -13,6 +12,7 @@ from starlette.datastructures import Headers
 from pointserve.geometry import InputError, Limits
 from pointserve.server.v2 import json_data
 from pointserve.server.v2.inference import Inference
+from tests.allocations import traced
 from tests.models.small import manifest_of
 from tests.server.harness import CUBE
 
@@ -151,13 +151,9 @@ REFUSED = {
 
 @pytest.mark.parametrize("words", REFUSED)
 def test_a_refusal_names_the_cause_and_allocates_little(words):
-    tracemalloc.start()
-    try:
-        with pytest.raises(InputError) as refusal:
-            decode(*REFUSED[words])
-        assert tracemalloc.get_traced_memory()[1] < 8 << 20
-    finally:
-        tracemalloc.stop()
+    with traced() as memory, pytest.raises(InputError) as refusal:
+        decode(*REFUSED[words])
+    assert memory.peak < 8 << 20
     assert words in str(refusal.value)
 
 

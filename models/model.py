@@ -111,9 +111,11 @@ class Model(Pipeline):
 
         A program that calls from threads of its own has already chosen how to use the cores.
         """
-        workers = worker_count(sum(1 for _ in islice(prepared.makers(), 2 * MOST_WORKERS)))
         main = threading.main_thread()  # Once it has ended, Python starts no pool.
-        if workers == 1 or threading.current_thread() is not main or not main.is_alive():
+        if threading.current_thread() is not main or not main.is_alive():
+            return super().full_tally(prepared)
+        workers = worker_count(sum(1 for _ in islice(prepared.makers(), 2 * MOST_WORKERS)))
+        if workers == 1:
             return super().full_tally(prepared)
 
         def answer(make: Callable[[], Sequence[Sample]]) -> tuple[Sequence[Sample], list[Tensor]]:
